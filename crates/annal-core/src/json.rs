@@ -1,0 +1,81 @@
+//! Looking into JSON text without rewriting it, so that digits and key order survive.
+
+use std::{collections::HashMap, ops::Range};
+
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+use crate::{Error, Result, limits};
+
+/// Refuses bytes that are not one JSON value within the nesting limit.
+pub fn check(field: &str, bytes: &[u8]) -> Result<()> {
+    let not_json =
+        |cause: &dyn std::fmt::Display| Error::invalid(field, format!("not JSON: {cause}"));
+    let text = str::from_utf8(bytes).map_err(|cause| not_json(&cause))?;
+    serde_json::from_str::<IgnoredAny>(text).map_err(|cause| not_json(&cause))?;
+    check_depth(field, bytes)
+}
+
+/// serde_json skips and writes values of any depth, so the limit is counted here.
+pub(crate) fn check_depth(field: &str, json: &[u8]) -> Result<()> {
+    // Setting bit 5 makes `[` into `{`. Sums over short chunks compile to vector code.
+    let count = |chunk: &[u8]| chunk.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>();
+    let openers: usize = json.chunks(128).map(|chunk| usize::from(count(chunk))).sum();
+    if openers <= limits::JSON_DEPTH {
+        return Ok(());
+    }
+    let (mut depth, mut deepest, mut in_string) = (0_usize, 0, false);
+    let mut bytes = json.iter();
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'\\', true) => _ = bytes.next(),
+            (b'"', _) => in_string = !in_string,
+            (b'[' | b'{', false) => depth += 1,
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    limits::check(field, deepest, limits::JSON_DEPTH, "levels of nesting")
+}
+
+/// The bytes of `json` that hold the value at `pointer` (RFC 6901), if there is one.
+pub fn locate(json: &[u8], pointer: &str) -> Option<Range<usize>> {
+    let mut value: &RawValue = serde_json::from_slice(json).ok()?;
+    let mut steps = pointer.split('/');
+    if steps.next() != Some("") {
+        return None;
+    }
+    for step in steps {
+        value = if value.get().starts_with('[') {
+            let items: Vec<&RawValue> = serde_json::from_str(value.get()).ok()?;
+            items.get(step.parse::<usize>().ok()?)?
+        } else {
+            let fields: HashMap<String, &RawValue> = serde_json::from_str(value.get()).ok()?;
+            fields.get(&step.replace("~1", "/").replace("~0", "~"))?
+        };
+    }
+    let start = value.get().as_ptr().addr() - json.as_ptr().addr();
+    Some(start..start + value.get().len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nesting_is_allowed_up_to_the_limit_and_brackets_in_strings_do_not_count() {
+        let nested = |depth| format!("{}\"\\\"[[{{\"{}", "[".repeat(depth), "]".repeat(depth));
+        assert!(check("data", nested(128).as_bytes()).is_ok());
+        let error = check("data", nested(129).as_bytes()).unwrap_err();
+        assert_eq!(error.to_string(), "data: 129 levels of nesting is over the limit of 128");
+    }
+
+    #[test]
+    fn a_pointer_finds_the_exact_text() {
+        let json = br#" {"a/b": [1.0, {"n": 700.00}], "z": null}"#;
+        assert_eq!(&json[locate(json, "/a~1b/1/n").unwrap()], b"700.00");
+        assert_eq!(locate(json, "/a~1b/2"), None);
+        assert_eq!(locate(json, "z"), None);
+    }
+}

@@ -1,0 +1,37 @@
+//! Annal's vocabulary (events, queries, conditions, errors) and the contract that a backend fulfils.
+//!
+//! Applications depend on `annal`, which re-exports what they need from here. Depend on this crate
+//! to write a backend: implement [`Backend`], and hold it against [`Memory`], the reference.
+
+mod append;
+mod backend;
+pub mod bytes;
+mod cells;
+mod error;
+mod event;
+mod history;
+mod idempotency;
+pub mod json;
+pub mod limits;
+mod memory;
+mod query;
+mod read;
+mod replica;
+mod time;
+
+pub use append::{Append, Condition, Expected, Receipt};
+pub use backend::{Backend, TermCount, TermKind, TermList, Verification};
+pub use cells::{Cell, CellGuard, CellWrite, Cells, Durability};
+pub use error::{Conflict, Error, Problem, Refusal, Result};
+pub use event::{
+    Batch, Envelope, Event, Flags, Header, JSON, NewEvent, Payload, Personal, StoredEvent,
+    category_of, is_system,
+};
+pub use history::{Checkpoint, Mark};
+pub use idempotency::{Fingerprint, IdempotencyKey};
+pub use memory::Memory;
+pub use query::{Query, QueryItem};
+pub use read::{Page, Read};
+pub use replica::Replica;
+pub use time::{Clock, ManualClock, SystemClock, Timestamp};
+pub use uuid::Uuid;

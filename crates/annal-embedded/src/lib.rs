@@ -1,0 +1,1 @@
+//! The embedded engine: an event log, its index and its cells in one folder.

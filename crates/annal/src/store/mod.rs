@@ -1,0 +1,100 @@
+//! A store: one log on any backend, with untyped appends and reads.
+
+mod open;
+mod reader;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use annal_core::{
+    Append, Backend, Checkpoint, Error, NewEvent, Query, Receipt, Result, TermCount, TermList,
+    Verification, is_system,
+};
+
+pub use self::{open::Access, reader::Reader};
+
+/// A handle to an event store. Clones share it, and it closes when the last is dropped.
+#[derive(Clone)]
+pub struct Store {
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    backend: Arc<dyn Backend>,
+    directory: Option<PathBuf>,
+}
+
+impl Store {
+    /// A store on a backend of the caller's own.
+    pub fn on(backend: Arc<dyn Backend>) -> Self {
+        Self::new(backend, None)
+    }
+
+    fn new(backend: Arc<dyn Backend>, directory: Option<PathBuf>) -> Self {
+        Self { shared: Arc::new(Shared { backend, directory }) }
+    }
+
+    /// The backend, which takes any bytes and lets Annal's own streams be written.
+    pub fn backend(&self) -> &Arc<dyn Backend> {
+        &self.shared.backend
+    }
+
+    /// The folder of an embedded store.
+    pub fn directory(&self) -> Option<&Path> {
+        self.shared.directory.as_deref()
+    }
+
+    /// Stores events, all or none, and answers once they are on disk.
+    pub async fn append(&self, append: impl Into<Append>) -> Result<Receipt> {
+        let append = append.into();
+        for (index, event) in append.events.iter().enumerate() {
+            check_users_event(event)
+                .map_err(|error| error.within(format_args!("events[{index}]")))?;
+        }
+        self.backend().append(append).await
+    }
+
+    /// Starts a read of the events that match `query`.
+    pub fn read(&self, query: impl Into<Query>) -> Reader {
+        Reader::new(self.clone(), query.into())
+    }
+
+    /// The log's last event.
+    pub async fn head(&self) -> Result<Checkpoint> {
+        self.backend().head().await
+    }
+
+    /// Lists stream names, categories or types, with how many events each has.
+    pub async fn terms(&self, list: &TermList) -> Result<Vec<TermCount>> {
+        self.backend().terms(list).await
+    }
+
+    /// Reads everything that is stored and reports what is damaged.
+    pub async fn verify(&self) -> Result<Verification> {
+        self.backend().verify().await
+    }
+
+    /// Finishes the appends under way and lets another writer have the store.
+    pub async fn close(&self) -> Result<()> {
+        self.backend().close().await
+    }
+}
+
+/// What Annal asks of an application's event beyond what a backend does.
+pub(crate) fn check_users_event(event: &NewEvent) -> Result<()> {
+    let reserved = |field, name: &str| {
+        Err(Error::invalid(field, format!("{name:?} begins with '$', which is kept for Annal")))
+    };
+    if is_system(&event.stream) {
+        return reserved("stream", &event.stream);
+    }
+    if let Some(tag) = event.tags.iter().find(|tag| is_system(tag)) {
+        return reserved("tags", tag);
+    }
+    if !event.personal.is_empty() {
+        return Err(Error::invalid("personal", "this store has no keys to encrypt them with"));
+    }
+    event.check_json()
+}
