@@ -1,11 +1,19 @@
 //! Event sourcing: the history of events is the only truth, state is a fold over it, and new
 //! events are accepted only if that history allows them.
 
+// Lets the derive, which names `::annal`, be used in this crate.
+extern crate self as annal;
+
 mod store;
+mod typed;
 
 pub use annal_core::{
     Append, Batch, Checkpoint, Clock, Condition, Conflict, Error, Event, Expected, ManualClock,
     Mark, NewEvent, Page, Payload, Problem, Query, QueryItem, Receipt, Refusal, Result,
     StoredEvent, TermCount, TermKind, TermList, Timestamp, Uuid, Verification, limits,
 };
+pub use annal_derive::Event;
 pub use store::{Access, Reader, Store};
+#[doc(hidden)]
+pub use typed::json as __json;
+pub use typed::{DomainEvent, EventType, Metadata, decode, encode};

@@ -1,0 +1,4 @@
+//! Annal through its public API.
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod typed;
