@@ -72,7 +72,8 @@ pub enum Condition {
 /// Events to store together or not at all. With no events it only checks.
 ///
 /// A backend looks at the key first, then at supplied ids, then at the conditions in order, so a
-/// retry gets its first receipt even though its conditions no longer hold.
+/// retry gets its first receipt even though its conditions no longer hold. Of the ids that are
+/// already in their streams the first counts, and where one was stored twice, its oldest event.
 #[derive(Clone, Debug, Default)]
 pub struct Append {
     /// The events, over any number of streams.

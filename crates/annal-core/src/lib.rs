@@ -1,12 +1,15 @@
 //! Annal's vocabulary (events, queries, conditions, errors) and the contract that a backend fulfils.
 //!
 //! Applications depend on `annal`, which re-exports what they need from here. Depend on this crate
-//! to write a backend: implement [`Backend`], and hold it against [`Memory`], the reference.
+//! to write a backend: implement [`Backend`], and hold it against [`Memory`], the reference, with
+//! the suite that the `conformance` feature adds.
 
 mod append;
 mod backend;
 pub mod bytes;
 mod cells;
+#[cfg(any(test, feature = "conformance"))]
+pub mod conformance;
 mod error;
 mod event;
 mod history;

@@ -3,11 +3,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::closed;
 use crate::{
     Append, Batch, Checkpoint, Condition, Conflict, Mark, Page, Read, Receipt, Replica, Result,
-    StoredEvent, TermCount, TermKind, TermList, Timestamp, category_of, limits,
+    StoredEvent, TermCount, TermKind, TermList, Timestamp, category_of,
 };
 
-#[derive(Default)]
-pub(super) struct Log {
+#[derive(Clone, Default)]
+pub(crate) struct Log {
     events: Vec<StoredEvent>,
     /// Kept only so that a long append is not quadratic.
     versions: HashMap<String, u64>,
@@ -17,11 +17,16 @@ pub(super) struct Log {
 }
 
 impl Log {
+    #[cfg(any(test, feature = "conformance"))]
+    pub fn events(&self) -> &[StoredEvent] {
+        &self.events
+    }
+
     pub fn head(&self) -> Checkpoint {
         self.checkpoint_at(self.events.len() as u64)
     }
 
-    pub fn append(&mut self, append: Append, now: Timestamp) -> Result<Receipt> {
+    pub fn append(&mut self, append: Append, now: Timestamp, mark: Mark) -> Result<Receipt> {
         if self.closed {
             return Err(closed());
         }
@@ -32,7 +37,7 @@ impl Log {
         append.conditions.iter().try_for_each(|condition| self.check(condition))?;
 
         let (start, count) = (self.events.len(), append.events.len());
-        let (mark, recorded_at) = (Mark::random(), now.max(self.recorded_at()));
+        let recorded_at = now.max(self.recorded_at());
         for (index, given) in append.events.into_iter().enumerate() {
             let ends_append = index + 1 == count;
             self.push(StoredEvent {
@@ -76,7 +81,7 @@ impl Log {
         Ok(self.head())
     }
 
-    pub fn read(&self, read: &Read) -> Result<Page> {
+    pub fn read(&self, read: &Read, page_bytes: usize) -> Result<Page> {
         read.check()?;
         self.check(&Condition::History(read.history))?;
         let (mut after, mut before) = (read.after, read.before);
@@ -97,7 +102,7 @@ impl Log {
 
         let mut page = Page { head, ..Page::default() };
         while let Some(event) = if read.backwards { matches.next_back() } else { matches.next() } {
-            let full = page.events.size_bytes() >= limits::PAGE_BYTES;
+            let full = page.events.size_bytes() >= page_bytes;
             if page.events.len() as u64 == read.limit || (full && event.mark != page.through.mark) {
                 page.more = true;
                 return Ok(page);
@@ -180,7 +185,7 @@ impl Log {
         event.map_or(Checkpoint::START, StoredEvent::checkpoint)
     }
 
-    fn version(&self, stream: &str) -> u64 {
+    pub fn version(&self, stream: &str) -> u64 {
         self.versions.get(stream).copied().unwrap_or(0)
     }
 

@@ -9,10 +9,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::watch;
 
-use self::{cells::MemoryCells, log::Log};
+use self::cells::MemoryCells;
+pub(crate) use self::log::Log;
 use crate::{
-    Append, Backend, Cells, Checkpoint, Clock, Error, Page, Read, Receipt, Replica, Result,
-    SystemClock, TermCount, TermList, Verification,
+    Append, Backend, Cells, Checkpoint, Clock, Error, Mark, Page, Read, Receipt, Replica, Result,
+    SystemClock, TermCount, TermList, Verification, limits,
 };
 
 /// A store that lasts as long as the process, for tests.
@@ -53,7 +54,7 @@ impl Backend for Memory {
         self.change(|log| {
             let mut answers = Vec::new();
             for append in chain {
-                let answer = log.append(append, self.clock.now());
+                let answer = log.append(append, self.clock.now(), Mark::random());
                 let applied = answer.as_ref().is_ok_and(|receipt| !receipt.duplicate);
                 answers.push(answer);
                 if !applied {
@@ -70,7 +71,7 @@ impl Backend for Memory {
 
     async fn read(&self, read: &Read) -> Result<Page> {
         tokio::task::coop::consume_budget().await;
-        self.log.borrow().read(read)
+        self.log.borrow().read(read, limits::PAGE_BYTES)
     }
 
     async fn terms(&self, list: &TermList) -> Result<Vec<TermCount>> {
@@ -102,4 +103,25 @@ impl Backend for Memory {
         self.change(|log| log.closed = true);
         Ok(())
     }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::conformance::Harness;
+
+    struct InMemory;
+
+    #[async_trait]
+    impl Harness for InMemory {
+        async fn open(&self, clock: Arc<dyn Clock>) -> Arc<dyn Backend> {
+            Arc::new(Memory::with_clock(clock))
+        }
+
+        fn can_reopen(&self) -> bool {
+            false
+        }
+    }
+
+    crate::conformance_suite!(InMemory);
 }
