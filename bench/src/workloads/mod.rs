@@ -1,0 +1,45 @@
+//! The workloads. To add one, write its file and give it a line in [`ALL`].
+
+mod append;
+mod disk;
+pub mod growth;
+mod read;
+mod scan;
+mod slow_append;
+
+use anyhow::Result;
+
+use self::append::{BATCH, LONE, MANY};
+use crate::{Bench, report::Row};
+
+type Run = fn(&mut Bench, name: &str) -> Result<Vec<Row>>;
+
+pub struct Workload {
+    pub name: &'static str,
+    /// Whether it needs the embedded peers' stores loaded.
+    pub embedded_peers: bool,
+    pub run: Run,
+}
+
+/// In the order that they run: those that read the loaded stores come before any that add to them.
+pub static ALL: &[Workload] = &[
+    beside_peers("disk", disk::run),
+    beside_peers("read-100", read::short_streams),
+    beside_peers("read-40k", read::long_stream),
+    beside_peers("scan", scan::run),
+    beside_peers("append-1", |bench, name| append::run(bench, name, LONE, 1.15)),
+    beside_peers("append-64", |bench, name| append::run(bench, name, MANY, 4.0)),
+    beside_peers("append-batch", |bench, name| append::run(bench, name, BATCH, 2.5)),
+    beside_peers("slow-append-1", |bench, name| slow_append::run(bench, name, LONE)),
+    beside_peers("slow-append-64", |bench, name| slow_append::run(bench, name, MANY)),
+    beside_peers("slow-append-batch", |bench, name| slow_append::run(bench, name, BATCH)),
+    alone("growth", growth::run),
+];
+
+const fn beside_peers(name: &'static str, run: Run) -> Workload {
+    Workload { name, embedded_peers: true, run }
+}
+
+const fn alone(name: &'static str, run: Run) -> Workload {
+    Workload { name, embedded_peers: false, run }
+}
