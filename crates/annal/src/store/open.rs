@@ -3,6 +3,7 @@
 use std::{ffi::OsStr, sync::Arc};
 
 use annal_core::{Error, Memory, Result};
+use annal_embedded::{Embedded, Options};
 
 use super::Store;
 
@@ -22,10 +23,22 @@ impl Store {
     }
 
     /// Opens the store at `location` for writing, or only for reading.
-    pub async fn open_for(location: impl AsRef<OsStr>, _access: Access) -> Result<Self> {
-        if location.as_ref() == "memory:" {
+    pub async fn open_for(location: impl AsRef<OsStr>, access: Access) -> Result<Self> {
+        let location = location.as_ref();
+        if location == "memory:" {
             return Ok(Self::new(Arc::new(Memory::default()), None));
         }
-        Err(Error::invalid("store", "no backend opens it"))
+        // The rest of a URL may hold a password, so only its scheme is repeated.
+        if let Some((scheme, _)) = location.to_string_lossy().split_once("://") {
+            return Err(Error::invalid(
+                "store",
+                format!("this build cannot open {scheme}:// stores"),
+            ));
+        }
+        let folder =
+            std::path::absolute(location).map_err(|cause| Error::invalid("store", cause))?;
+        let mut options = Options::default();
+        options.read_only = access == Access::Read;
+        Ok(Self::new(Arc::new(Embedded::open(&folder, options).await?), Some(folder)))
     }
 }

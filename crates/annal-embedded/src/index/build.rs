@@ -1,0 +1,169 @@
+//! Making runs: from a tail, from other runs, and from the log.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
+
+use annal_core::{Batch, Checkpoint};
+
+use super::{FOLDER, Run, Scan, Tail, run::RunWriter};
+use crate::{
+    Tuning,
+    disk::{DRAFT_SUFFIX, Disk},
+    fault::{Fault, Outcome},
+    log::Walk,
+};
+
+/// A merge offers to pause after this many chunks, which is every few milliseconds.
+const CHUNKS_BETWEEN_PAUSES: usize = 8192;
+const OFFSETS_BETWEEN_PAUSES: usize = 1 << 16;
+
+pub(crate) struct Builder {
+    /// A process that only reads has none, and keeps what runs it must make in memory.
+    pub disk: Option<Arc<dyn Disk>>,
+    pub tuning: Tuning,
+    drafts: AtomicU64,
+}
+
+impl Builder {
+    pub fn new(disk: Option<Arc<dyn Disk>>, tuning: Tuning, seed: u64) -> Self {
+        Self { disk, tuning, drafts: AtomicU64::new(seed) }
+    }
+
+    pub fn is_full(&self, tail: &Tail) -> bool {
+        tail.offsets.len() >= self.tuning.tail_events
+            || tail.memory_bytes() >= self.tuning.tail_bytes
+    }
+
+    /// The run for a tail that ends at `last`.
+    pub fn flush(&self, tail: &Tail, last: Checkpoint) -> Outcome<Run> {
+        // Sorting by a term's first bytes as a number spares most comparisons a cache miss.
+        let leading = |term: &[u8]| {
+            let mut bytes = [0; 16];
+            bytes.iter_mut().zip(term).for_each(|(room, byte)| *room = *byte);
+            u128::from_be_bytes(bytes)
+        };
+        let mut listings: Vec<_> =
+            tail.listings().map(|listing| (leading(listing.term), listing)).collect();
+        listings.sort_unstable_by(|left, right| {
+            left.0.cmp(&right.0).then_with(|| left.1.term.cmp(right.1.term))
+        });
+        self.write(tail.first(), last, listings.len(), |mut writer| {
+            for (_, listing) in &listings {
+                listing.positions().try_for_each(|position| writer.add(listing.term, position))?;
+                writer.end_term(listing.term, listing.version)?;
+            }
+            let mut offsets = Some(tail.offsets.clone());
+            writer.finish(|next| {
+                *next = offsets.take().unwrap_or_default();
+                Ok(())
+            })
+        })
+    }
+
+    /// One run in place of adjacent ones. An error from `pause` abandons it.
+    pub fn merge(&self, runs: &[Arc<Run>], pause: &mut dyn FnMut() -> Outcome<()>) -> Outcome<Run> {
+        let first = runs.first().map_or(0, |run| run.first());
+        let last = runs.last().map(|run| run.last()).unwrap_or_default();
+        let most_terms = runs.iter().map(|run| run.terms() as usize).sum();
+        self.write(first, last, most_terms, |mut writer| {
+            let mut scans = runs.iter().map(|run| Scan::all(run)).collect::<Outcome<Vec<_>>>()?;
+            let (mut term, mut positions, mut chunks) = (Vec::new(), Vec::new(), 0);
+            while let Some(lowest) = scans.iter().filter_map(Scan::term).min() {
+                lowest.clone_into(&mut term);
+                let mut version = 0;
+                for scan in &mut scans {
+                    while scan.term() == Some(&term) {
+                        scan.positions(&mut positions)?;
+                        positions.iter().try_for_each(|&position| writer.add(&term, position))?;
+                        version = scan.totals().map_or(version, |(_, version)| version);
+                        scan.advance()?;
+                        chunks += 1;
+                        if chunks % CHUNKS_BETWEEN_PAUSES == 0 {
+                            pause()?;
+                        }
+                    }
+                }
+                writer.end_term(&term, version)?;
+            }
+            let mut pieces = runs.iter().flat_map(|run| {
+                let starts = (run.first()..=run.last().position).step_by(OFFSETS_BETWEEN_PAUSES);
+                starts.map(move |start| {
+                    (run, (start..=run.last().position).take(OFFSETS_BETWEEN_PAUSES))
+                })
+            });
+            writer.finish(|next| {
+                next.clear();
+                pause()?;
+                pieces.next().map_or(Ok(()), |(run, positions)| {
+                    run.offsets(&positions.collect::<Vec<_>>(), next)
+                })
+            })
+        })
+    }
+
+    /// Indexes the log from where `walk` stands through `last`. Each time `tail` fills it becomes
+    /// one of `runs`.
+    pub fn replay(
+        &self,
+        walk: &mut Walk<'_>,
+        last: u64,
+        tail: &mut Tail,
+        runs: &mut Vec<Arc<Run>>,
+    ) -> Outcome<()> {
+        let mut batch = Batch::default();
+        while walk.position <= last {
+            let event = tail.add_next(walk, &mut batch)?;
+            if self.is_full(tail) {
+                runs.push(Arc::new(self.flush(tail, event)?));
+                *tail = Tail::new(walk.position);
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs for the log from where `walk` stands through `last`.
+    pub fn rebuild(&self, walk: &mut Walk<'_>, last: u64) -> Outcome<Vec<Arc<Run>>> {
+        let (mut tail, mut runs) = (Tail::new(walk.position), Vec::new());
+        self.replay(walk, last - 1, &mut tail, &mut runs)?;
+        let last = tail.add_next(walk, &mut Batch::default())?;
+        runs.push(Arc::new(self.flush(&tail, last)?));
+        Ok(runs)
+    }
+
+    fn write(
+        &self,
+        first: u64,
+        last: Checkpoint,
+        most_terms: usize,
+        fill: impl FnOnce(RunWriter) -> Outcome<Run>,
+    ) -> Outcome<Run> {
+        let writer =
+            |file| RunWriter::new(file, first, last, most_terms, self.tuning.chunk_positions);
+        let Some(disk) = &self.disk else { return fill(writer(None)) };
+        let draft =
+            format!("{FOLDER}/{}{DRAFT_SUFFIX}", self.drafts.fetch_add(1, Ordering::Relaxed));
+        let written = fill(writer(Some(disk.create(&draft)?))).and_then(|run| {
+            disk.rename(&draft, &run.path())?;
+            Ok(run)
+        });
+        if written.is_err() {
+            // The next writer to open the store removes it otherwise.
+            _ = disk.remove(&draft);
+        }
+        written
+    }
+}
+
+impl Tail {
+    /// Indexes the walk's next event, using `batch` for room.
+    pub fn add_next(&mut self, walk: &mut Walk<'_>, batch: &mut Batch) -> Outcome<Checkpoint> {
+        batch.truncate(0);
+        walk.next_into(batch)?;
+        let event = batch.last().ok_or(Fault::Index(walk.position))?;
+        self.add(event);
+        self.offsets.push(walk.start as u32);
+        Ok(event.checkpoint())
+    }
+}

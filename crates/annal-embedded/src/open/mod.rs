@@ -1,0 +1,89 @@
+//! Opening a store, as its writer or as one of its readers.
+
+mod follow;
+mod load;
+mod lock;
+mod recover;
+
+use std::{
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use annal_core::{Error, Mark, Problem, Result};
+
+use self::load::{Found, Loader};
+pub(crate) use self::{
+    follow::Follower,
+    lock::WriterLock,
+    recover::{TORN_PREFIX, recover, torn_notice},
+};
+use crate::{
+    Options,
+    cells::SqliteCells,
+    disk::{Disk, SystemDisk},
+    fault::Outcome,
+    index, log,
+    write::Writer,
+};
+
+/// How long a reader waits for a live writer to publish what it has written.
+const PUBLISH_PATIENCE: Duration = Duration::from_secs(1);
+
+fn disk_at(folder: &Path) -> Arc<dyn Disk> {
+    Arc::new(SystemDisk { folder: folder.to_owned() })
+}
+
+pub(crate) fn writer(folder: &Path, options: &Options) -> Result<(Writer, WriterLock)> {
+    SystemDisk::create_folder(folder).map_err(Error::unavailable)?;
+    let lock = WriterLock::take(folder)?;
+    Ok((recover_at(folder, options)?, lock))
+}
+
+fn recover_at(folder: &Path, options: &Options) -> Outcome<Writer> {
+    let disk = disk_at(folder);
+    // The cells come first, so that in a store with a log their absence is damage.
+    if log::Log::newest(&*disk)?.is_none() && Found::read(&disk)?.is_none() {
+        SqliteCells::create(folder)?;
+    }
+    SystemDisk::create_folder(&folder.join(log::FOLDER))?;
+    SystemDisk::create_folder(&folder.join(index::FOLDER))?;
+    recover(disk, options.tuning, options.clock.clone(), Mark::random().0)
+}
+
+pub(crate) fn follower(folder: &Path, options: &Options) -> Result<Follower> {
+    let open = || {
+        let missing = || {
+            Error::problem(
+                Problem::NotFound,
+                "store",
+                format!("there is none in {}", folder.display()),
+            )
+        };
+        Follower::open(disk_at(folder), options.tuning)?.ok_or_else(missing)
+    };
+    let mut follower = open()?;
+    let deadline = Instant::now() + PUBLISH_PATIENCE;
+    while follower.may_lack_events()? && !follower.refresh()? && Instant::now() < deadline {
+        match recover_for_reader(folder, options) {
+            Ok(None) => std::thread::sleep(Duration::from_millis(1)),
+            Ok(Some(notices)) => {
+                follower = open()?;
+                notices.into_iter().for_each(|notice| follower.engine.notice(notice));
+                break;
+            }
+            Err(fault) => {
+                follower.obstruct(fault.into());
+                break;
+            }
+        }
+    }
+    Ok(follower)
+}
+
+/// Recovers the store unless a writer has it, and gives what was mended.
+fn recover_for_reader(folder: &Path, options: &Options) -> Outcome<Option<Vec<String>>> {
+    let Some(_lock) = WriterLock::try_take(folder)? else { return Ok(None) };
+    Ok(Some(recover_at(folder, options)?.engine.notices()))
+}

@@ -1,0 +1,7 @@
+//! The engine on a real disk, through its public interface.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod contract;
+mod model;
+mod support;
