@@ -6,6 +6,10 @@ use xxhash_rust::xxh3::xxh3_64;
 /// The checksum of bytes that belong at `place`. Right bytes in the wrong place fail it too.
 #[inline]
 pub(crate) fn checksum(bytes: &[u8], place: u64) -> [u8; 4] {
+    #[cfg(any(test, fuzzing))]
+    if crate::simulator::parsers::CHECKSUMS_ARE_OFF.get() {
+        return [0; 4];
+    }
     ((xxh3_64(bytes) ^ place) as u32).to_le_bytes()
 }
 

@@ -14,11 +14,15 @@ mod log;
 mod open;
 mod options;
 mod read;
+#[cfg(any(test, fuzzing))]
+mod simulator;
 mod verify;
 mod write;
 
 pub use backend::Embedded;
 pub use options::{Options, Tuning};
+#[cfg(fuzzing)]
+pub use simulator::parsers::edit_and_use;
 
 /// The version of the segment, head and run formats.
 const FORMAT_VERSION: u8 = 1;

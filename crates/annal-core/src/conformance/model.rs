@@ -52,19 +52,21 @@ impl Model {
         assert_same(&answers, &expected, &chain);
     }
 
-    /// Applies as much of `chain`, which was never answered, as the backend turns out to hold.
-    /// `found` is what it has beyond this model's head, and must be whole appends of the chain.
+    /// Applies as much of `chains`, which were never answered, as the backend turns out to hold.
+    /// `found` is what it has beyond this model's head, and must be whole appends of them, in order.
     #[track_caller]
-    pub fn check_unanswered(&mut self, chain: &[Append], found: &[StoredEvent]) {
+    pub fn check_unanswered(&mut self, chains: &[Vec<Append>], found: &[StoredEvent]) {
         let start = self.events().len();
-        for append in chain {
-            let Some(next) = found.get(self.events().len() - start) else { break };
-            let answer = self.append(append, Some((next.recorded_at, next.mark)));
-            if !answer.is_ok_and(|receipt| !receipt.duplicate) {
-                break;
+        for chain in chains {
+            for append in chain {
+                let Some(next) = found.get(self.events().len() - start) else { break };
+                let answer = self.append(append, Some((next.recorded_at, next.mark)));
+                if !answer.is_ok_and(|receipt| !receipt.duplicate) {
+                    break;
+                }
             }
         }
-        assert_eq!(found, &self.events()[start..], "these are not whole appends of {chain:?}");
+        assert_eq!(found, &self.events()[start..], "these are not whole appends of {chains:?}");
     }
 
     /// Checks a backend's first page of `read`. Where it ends the page is its own choice.

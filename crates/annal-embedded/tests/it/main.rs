@@ -4,4 +4,6 @@
 
 mod contract;
 mod model;
+mod processes;
+mod rot;
 mod support;
