@@ -2,6 +2,7 @@
 
 mod batch;
 mod envelope;
+mod json;
 mod new;
 mod payload;
 mod stored;

@@ -129,10 +129,15 @@ impl NewEvent {
         Ok(())
     }
 
+    /// Whether the content type says that the data is JSON.
+    pub fn claims_json(&self) -> bool {
+        claims_json(&self.content_type)
+    }
+
     /// Refuses data that claims to be JSON and is not. Backends store it all the same, because
     /// other protocols' clients send it; Annal's own interfaces call this first.
     pub fn check_json(&self) -> Result<()> {
-        if !self.data.is_json() && claims_json(&self.content_type) {
+        if !self.data.is_json() && self.claims_json() {
             json::check("data", self.data.as_bytes())?;
         }
         Ok(())

@@ -14,7 +14,7 @@ pub struct Event<'a> {
 
 /// Names were text when they were packed, and backends checksum them.
 #[inline]
-fn text(bytes: &[u8]) -> &str {
+pub(super) fn text(bytes: &[u8]) -> &str {
     str::from_utf8(bytes).unwrap_or_default()
 }
 

@@ -49,11 +49,14 @@ impl Store {
     /// Stores events, all or none, and answers once they are on disk.
     pub async fn append(&self, append: impl Into<Append>) -> Result<Receipt> {
         let append = append.into();
-        for (index, event) in append.events.iter().enumerate() {
-            check_users_event(event)
-                .map_err(|error| error.within(format_args!("events[{index}]")))?;
-        }
+        check_users_events(&append)?;
         self.backend().append(append).await
+    }
+
+    /// Refuses an append that no store would take, before one is opened or created for it.
+    pub fn check(append: &Append) -> Result<()> {
+        append.check()?;
+        check_users_events(append)
     }
 
     /// Starts a read of the events that match `query`.
@@ -80,6 +83,12 @@ impl Store {
     pub async fn close(&self) -> Result<()> {
         self.backend().close().await
     }
+}
+
+fn check_users_events(append: &Append) -> Result<()> {
+    append.events.iter().enumerate().try_for_each(|(index, event)| {
+        check_users_event(event).map_err(|error| error.within(format_args!("events[{index}]")))
+    })
 }
 
 /// What Annal asks of an application's event beyond what a backend does.

@@ -1,10 +1,14 @@
 //! Looking into JSON text without rewriting it, so that digits and key order survive.
 
+mod fields;
+
 use std::{collections::HashMap, ops::Range};
 
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+pub use self::fields::Fields;
+pub(crate) use self::fields::read_value;
 use crate::{Error, Result, limits};
 
 /// Refuses bytes that are not one JSON value within the nesting limit.

@@ -1,0 +1,8 @@
+//! The `annal` binary, run as a user runs it.
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod append;
+mod data;
+mod read;
+mod sandbox;
+mod stores;

@@ -1,0 +1,85 @@
+//! Reading a JSON object a field at a time, so that each error names its field.
+
+use std::{collections::HashSet, fmt};
+
+use serde::de::{Deserialize, DeserializeOwned, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use crate::{Error, Result};
+
+/// The fields of a JSON object that have not been taken yet, each still as its text.
+#[derive(Debug)]
+pub struct Fields<'a>(Vec<(String, &'a str)>);
+
+impl<'a> Fields<'a> {
+    /// Splits the object `json`, which errors call `name`. A field given twice is refused.
+    pub fn parse(name: &str, json: &'a [u8]) -> Result<Self> {
+        let InOrder(fields) =
+            serde_json::from_slice(json).map_err(|cause| Error::invalid(name, cause))?;
+        let mut seen = HashSet::with_capacity(fields.len());
+        match fields.iter().find(|(field, _)| !seen.insert(field)) {
+            Some((field, _)) => Err(Error::invalid(field, "is given twice")),
+            None => Ok(Self(fields)),
+        }
+    }
+
+    /// Takes a field as the JSON text that it was given in.
+    pub fn take_text(&mut self, field: &str) -> Option<&'a str> {
+        let index = self.0.iter().position(|(name, _)| name == field)?;
+        Some(self.0.remove(index).1)
+    }
+
+    /// Takes a field that may be missing or `null`.
+    pub fn take<T: DeserializeOwned>(&mut self, field: &str) -> Result<Option<T>> {
+        self.take_text(field).map_or(Ok(None), |text| read_value(field, text))
+    }
+
+    /// Takes a field that must be there.
+    pub fn require<T: DeserializeOwned>(&mut self, field: &str) -> Result<T> {
+        self.take(field)?.ok_or_else(|| Error::invalid(field, "is missing"))
+    }
+
+    /// Refuses a field that was not taken, which would otherwise be lost unnoticed.
+    pub fn finish(self) -> Result<()> {
+        match self.into_texts().next() {
+            Some((field, _)) => Err(Error::invalid(field, "is not a field that can be given")),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn into_texts(self) -> impl Iterator<Item = (String, &'a str)> {
+        self.0.into_iter()
+    }
+}
+
+pub(crate) fn read_value<T: DeserializeOwned>(field: &str, text: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(|cause| {
+        // The place counts from the start of this value, and would mislead.
+        let place = format!(" at line {} column {}", cause.line(), cause.column());
+        Error::invalid(field, cause.to_string().trim_end_matches(&place))
+    })
+}
+
+/// Maps lose the order of keys, and all but one of a repeated key.
+struct InOrder<'a>(Vec<(String, &'a str)>);
+
+impl<'de> Deserialize<'de> for InOrder<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for InOrder<'de> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a JSON object")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        while let Some((name, value)) = map.next_entry::<String, &RawValue>()? {
+            self.0.push((name, value.get()));
+        }
+        Ok(self)
+    }
+}
