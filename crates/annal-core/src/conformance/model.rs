@@ -162,3 +162,50 @@ pub async fn read_all(backend: &dyn Backend, read: &Read) -> Result<Vec<StoredEv
         assert!(!page.events.is_empty(), "an empty page says that there is more: {read:?}");
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Memory, NewEvent, Query};
+
+    /// A chain of two appends with two events each, its answers, and the events that it stored.
+    async fn stored() -> (Vec<Append>, Vec<Result<Receipt>>, Vec<StoredEvent>) {
+        let (store, event) = (Memory::default(), NewEvent::new("a", "Noted", "{}"));
+        let chain = vec![Append::new([event.clone(), event]); 2];
+        let answers = store.append_chain(chain.clone()).await;
+        (chain, answers, read_all(&store, &Read::new(Query::all())).await.unwrap())
+    }
+
+    #[tokio::test]
+    async fn an_unanswered_chain_may_end_between_any_two_appends() {
+        let (chain, _, events) = stored().await;
+        for count in [0, 2, 4] {
+            let mut model = Model::default();
+            model.check_unanswered(&chain, &events[..count]);
+            assert_eq!(model.events(), &events[..count]);
+        }
+    }
+
+    #[tokio::test]
+    #[should_panic(expected = "not whole appends")]
+    async fn half_an_append_is_caught() {
+        let (chain, _, events) = stored().await;
+        Model::default().check_unanswered(&chain, &events[..3]);
+    }
+
+    #[tokio::test]
+    #[should_panic(expected = "Conflict")]
+    async fn an_ignored_condition_is_caught() {
+        let (mut chain, answers, _) = stored().await;
+        chain[1] = chain[1].clone().expect("a", 0);
+        Model::default().check_chain(&chain, &answers);
+    }
+
+    #[tokio::test]
+    #[should_panic(expected = "a page ends in an append")]
+    async fn a_page_cut_inside_an_append_is_caught() {
+        let (_, _, events) = stored().await;
+        let page = Page { events: events[..3].iter().collect(), ..Page::default() };
+        Model::of(events).check_page(&Read::new(Query::all()), &Ok(page));
+    }
+}
