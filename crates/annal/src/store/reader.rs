@@ -148,6 +148,13 @@ impl Reader {
             }
             None => self.store.backend().read(&self.read).await?,
         };
+        // Times never decrease, so nothing that comes later can have been known either.
+        let nothing_to_wait_for = match self.recorded_by {
+            Some(time) if self.follow && !page.more => {
+                self.store.recorded_at(page.head.position).await?.is_some_and(|last| last > time)
+            }
+            _ => false,
+        };
         let (after, history) = (self.read.after, self.read.history);
         self.read.advance(&page);
 
@@ -174,7 +181,8 @@ impl Reader {
             self.read.before = self.read.before.min(page.head.position + 1);
         }
         self.caught_up = !page.more;
-        let range_is_done = self.read.after.saturating_add(1) >= self.read.before;
+        let range_is_done =
+            nothing_to_wait_for || self.read.after.saturating_add(1) >= self.read.before;
         self.finished = cut || (self.caught_up && (!self.follow || range_is_done));
         Ok(events)
     }
@@ -183,15 +191,20 @@ impl Reader {
 impl Store {
     /// The position of the last event that was recorded at or before `time`, or 0.
     pub async fn position_at(&self, time: Timestamp) -> Result<u64> {
-        let mut probe = Read { limit: 1, ..Read::new(Query::all().with_system()) };
         let (mut low, mut high) = (0, self.head().await?.position);
         while low < high {
-            probe.after = low.midpoint(high);
-            match self.backend().read(&probe).await?.events.get(0) {
-                Some(event) if event.recorded_at() <= time => low = probe.after + 1,
-                _ => high = probe.after,
+            let middle = low.midpoint(high) + 1;
+            match self.recorded_at(middle).await? {
+                Some(recorded_at) if recorded_at <= time => low = middle,
+                _ => high = middle - 1,
             }
         }
         Ok(low)
+    }
+
+    async fn recorded_at(&self, position: u64) -> Result<Option<Timestamp>> {
+        let Some(after) = position.checked_sub(1) else { return Ok(None) };
+        let probe = Read { after, limit: 1, ..Read::new(Query::all().with_system()) };
+        Ok(self.backend().read(&probe).await?.events.get(0).map(|event| event.recorded_at()))
     }
 }
