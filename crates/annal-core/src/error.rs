@@ -50,6 +50,19 @@ pub enum Error {
         outcome_unknown: bool,
     },
 
+    /// A write is stored, but a consumer has not reached it. Wait again; do not write again.
+    #[error(
+        "the write at position {position} was committed, but {consumer:?} has not reached it: {cause}"
+    )]
+    Behind {
+        /// The projection or reactor that was waited for.
+        consumer: String,
+        /// The write's position.
+        position: u64,
+        /// Why the wait ended.
+        cause: String,
+    },
+
     /// Stored data is damaged. Call an operator.
     #[error("damaged store: {message}")]
     Corrupt {
@@ -136,6 +149,13 @@ pub enum Conflict {
     /// The log does not hold what the caller saw: it was restored, replaced, or lost its tail.
     #[error("history changed: the log no longer holds the event that was seen at position {}", .0.position)]
     History(Checkpoint),
+
+    /// Another process has taken a consumer over.
+    #[error("{consumer:?} was taken over by another process")]
+    Fenced {
+        /// The consumer's name.
+        consumer: String,
+    },
 
     /// A cell was changed by someone else.
     #[error("cell {key:?} was changed by someone else")]

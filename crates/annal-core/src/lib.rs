@@ -20,6 +20,7 @@ mod memory;
 mod query;
 mod read;
 mod replica;
+pub mod sink;
 mod time;
 
 pub use append::{Append, Condition, Expected, Receipt};
@@ -27,8 +28,8 @@ pub use backend::{Backend, TermCount, TermKind, TermList, Verification};
 pub use cells::{Cell, CellGuard, CellWrite, Cells, Durability};
 pub use error::{Conflict, Error, Problem, Refusal, Result};
 pub use event::{
-    Batch, Envelope, Event, Flags, Header, JSON, NewEvent, Payload, Personal, StoredEvent,
-    category_of, is_system,
+    Batch, Envelope, Event, Flags, Header, JSON, NewEvent, OwnedEvent, Payload, Personal,
+    StoredEvent, category_of, is_system,
 };
 pub use history::{Checkpoint, Mark};
 pub use idempotency::{Fingerprint, IdempotencyKey};

@@ -4,15 +4,23 @@
 // Lets the derive, which names `::annal`, be used in this crate.
 extern crate self as annal;
 
+mod build;
+mod consumer;
+mod projection;
 mod store;
 mod typed;
 
+pub use annal_core::sink::{self, Compare, Selection};
 pub use annal_core::{
     Append, Batch, Checkpoint, Clock, Condition, Conflict, Error, Event, Expected, ManualClock,
     Mark, NewEvent, Page, Payload, Problem, Query, QueryItem, Receipt, Refusal, Result,
     StoredEvent, TermCount, TermKind, TermList, Timestamp, Uuid, Verification, limits,
 };
 pub use annal_derive::Event;
+pub use consumer::{Consumer, ConsumerKind, FailedEvent, Failure, HandlerError, Skip};
+pub use projection::{
+    Check, Difference, Fold, KeyedView, Projection, Projector, Sqlite, View, Watch,
+};
 pub use store::{Access, Reader, Store};
 #[doc(hidden)]
 pub use typed::json as __json;

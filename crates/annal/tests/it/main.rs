@@ -1,5 +1,6 @@
 //! Annal through its public API.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod read_side;
 mod reader;
 mod typed;

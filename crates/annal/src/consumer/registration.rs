@@ -1,0 +1,141 @@
+//! What a consumer reads, and what operators have asked of it.
+
+use annal_core::{
+    CellWrite, Conflict, Durability, Error, Event, Problem, Query, QueryItem, Result, Timestamp,
+    limits,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    FailedEvent,
+    cells::{self, Kept, Record},
+};
+use crate::Store;
+
+/// Room for a stream's name and a group's, with a stream's name beside them in a cell's key.
+const NAME_BYTES: usize = 1280;
+const WRITE_ATTEMPTS: u32 = 100;
+
+/// What sort of thing a consumer is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ConsumerKind {
+    /// A keyed view.
+    View,
+    /// A projection with hand-written changes.
+    Projection,
+    /// A handler with side effects.
+    Reactor,
+    /// A subscription that competing workers share.
+    Group,
+    /// A process manager.
+    Process,
+}
+
+impl ConsumerKind {
+    /// Whether it acts on the world, and so is never replayed unless an operator asks.
+    pub fn has_side_effects(self) -> bool {
+        !matches!(self, Self::View | Self::Projection)
+    }
+
+    /// Its name in lists and messages.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::View => "view",
+            Self::Projection => "projection",
+            Self::Reactor => "reactor",
+            Self::Group => "group",
+            Self::Process => "process",
+        }
+    }
+}
+
+/// An operator's decision that a consumer passes over one event, in rebuilds too.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skip {
+    /// The event.
+    pub event: FailedEvent,
+    /// Why.
+    pub reason: String,
+    /// When it was decided.
+    pub at: Timestamp,
+}
+
+/// Runners begin afresh whenever this is written, which is how orders reach them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Registration {
+    pub name: String,
+    pub kind: ConsumerKind,
+    items: Vec<QueryItem>,
+    system: bool,
+    pub paused: bool,
+    /// Stands for the latest request to rebuild.
+    pub rebuild: u64,
+    pub skips: Vec<Skip>,
+}
+
+impl Record for Registration {
+    const TABLE: &str = "registered";
+    const DURABILITY: Durability = Durability::Durable;
+}
+
+impl Registration {
+    pub fn query(&self) -> Query {
+        Query { items: self.items.clone(), system: self.system }
+    }
+
+    pub fn skips(&self, event: Event<'_>) -> bool {
+        self.skips.iter().any(|skip| skip.event.checkpoint() == event.checkpoint())
+    }
+
+    pub async fn load(store: &Store, name: &str) -> Result<Kept<Self>> {
+        limits::check("consumer", name.len(), NAME_BYTES, "bytes")?;
+        cells::get(store, &cells::key::<Self>(name, "")).await?.ok_or_else(|| {
+            let message = format!("none is named {name:?} in this store");
+            Error::problem(Problem::NotFound, "consumer", message)
+        })
+    }
+
+    /// Records a consumer. If it is new, `first_writes` are made in the same step.
+    pub async fn register(
+        store: &Store,
+        name: &str,
+        kind: ConsumerKind,
+        query: &Query,
+        first_writes: Vec<CellWrite>,
+    ) -> Result<()> {
+        limits::check("name", name.len(), NAME_BYTES, "bytes")?;
+        if name.is_empty() || name.contains(char::is_control) {
+            return Err(Error::invalid("name", "must not be empty or hold a control character"));
+        }
+        query.check()?;
+        let key = cells::key::<Self>(name, "");
+        let (items, system) = (query.items.clone(), query.system);
+        let (name, skips) = (name.to_owned(), Vec::new());
+        let new = Self { name, kind, items, system, paused: false, rebuild: 0, skips };
+        let mut attempts_left = WRITE_ATTEMPTS;
+        loop {
+            let kept = cells::get::<Self>(store, &key).await?;
+            let guard = cells::unchanged(kept.as_ref());
+            let writes = match kept.map(|kept| kept.value) {
+                None => [first_writes.clone(), vec![cells::set(&key, &new, guard)?]].concat(),
+                Some(old) if old.kind.has_side_effects() != kind.has_side_effects() => {
+                    let message = format!("{:?} already names a {}", old.name, old.kind.as_str());
+                    return Err(Error::problem(Problem::Reused, "name", message));
+                }
+                Some(old) if old.kind == kind && old.query() == *query => return Ok(()),
+                Some(old) => {
+                    let changed = Self { kind, items: new.items.clone(), system, ..old };
+                    vec![cells::set(&key, &changed, guard)?]
+                }
+            };
+            match cells::write::<Self>(store, writes).await {
+                Err(Error::Conflict(Conflict::Cell { .. })) if attempts_left > 0 => {
+                    attempts_left -= 1;
+                }
+                answer => return answer.map(drop),
+            }
+        }
+    }
+}

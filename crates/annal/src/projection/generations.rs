@@ -1,0 +1,195 @@
+//! Which generation of a projection to feed, when to build a new one, and when to switch.
+
+use std::{sync::Arc, time::Duration};
+
+use annal_core::{Error, Result, sink::Generation};
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Projection, Projector,
+    lane::{Lane, Role},
+};
+use crate::{
+    Failure,
+    consumer::{Lease, Remedy, Session, TICK, Work},
+};
+
+/// How often to look at a live generation that another process feeds.
+const GLANCE: Duration = Duration::from_millis(20);
+
+/// Which code a generation was folded by, and for which request.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Edition {
+    version: Option<u32>,
+    /// A hash of the query with the version or, failing that, with the build.
+    code: String,
+    rebuild: u64,
+}
+
+impl Edition {
+    /// One that cannot be read is as foreign as any other.
+    fn of(generation: &Generation) -> Self {
+        serde_json::from_str(&generation.edition).unwrap_or_default()
+    }
+
+    fn to_text(&self) -> Result<String> {
+        serde_json::to_string(self).map_err(|cause| Error::invalid("edition", cause))
+    }
+}
+
+pub(super) struct Generations {
+    projection: Projection,
+    projector: Arc<dyn Projector>,
+    code: String,
+    /// The generation that was live when this process started, which it is there to replace.
+    inherited: Option<u64>,
+}
+
+impl Generations {
+    pub async fn new(projection: Projection, projector: Arc<dyn Projector>) -> Result<Self> {
+        let Projection { name, query, version } = &projection;
+        let author = match version {
+            Some(version) => format!("version {version}"),
+            None => format!("build {}", crate::build::id()),
+        };
+        let described = serde_json::json!([author, query.items, query.system]).to_string();
+        let code = blake3::hash(described.as_bytes()).to_hex().chars().take(32).collect();
+        let inherited = projector.sink().live(name).await?.map(|live| live.id);
+        Ok(Self { projection, projector, code, inherited })
+    }
+
+    fn wanted(&self, session: &Session) -> Edition {
+        let (version, code) = (self.projection.version, self.code.clone());
+        Edition { version, code, rebuild: session.orders.value.rebuild }
+    }
+
+    fn scope_of(&self, code: &str) -> String {
+        format!("{}/{code}", self.projector.sink().identity())
+    }
+
+    /// Publishes how far the live generation is. One from another history is deleted instead.
+    async fn look(&self, session: &Session) -> Result<Option<Generation>> {
+        let sink = self.projector.sink();
+        let mut live = sink.live(session.name()).await?;
+        if let Some(Generation { id, checkpoint, .. }) = live
+            && !session.log_holds(checkpoint).await?
+        {
+            tracing::warn!(checkpoint.position, "history changed, so the rows are built again");
+            sink.discard(session.name(), id).await?;
+            live = None;
+        }
+        session.publish(|progress| {
+            progress.report.position = live.as_ref().map_or(0, |live| live.checkpoint.position);
+            progress.is_current = live.as_ref().map(Edition::of) == Some(self.wanted(session));
+        });
+        Ok(live)
+    }
+
+    /// Whether `live` is the work of a newer build that still runs. Two builds in a rolling deploy
+    /// would otherwise replace each other's rows for ever.
+    async fn is_superseded_by(&self, session: &Session, live: &Generation) -> Result<bool> {
+        let theirs = Edition::of(live);
+        let is_newer = match (theirs.version, self.projection.version) {
+            (Some(theirs), Some(ours)) if theirs != ours => theirs > ours,
+            _ => Some(live.id) != self.inherited,
+        };
+        if theirs.code == self.code || !is_newer {
+            return Ok(false);
+        }
+        let leases = Lease::all(&session.store, session.name()).await?;
+        Ok(leases.iter().any(|lease| lease.is_held && lease.scope == self.scope_of(&theirs.code)))
+    }
+
+    async fn lane<'a>(
+        &'a self,
+        session: &'a Session,
+        edition: &Edition,
+        role: Role,
+    ) -> Result<Lane<'a>> {
+        Lane::open(session, &self.projection.query, &*self.projector, &edition.to_text()?, role)
+            .await
+    }
+
+    /// Builds the wanted generation beside `live` and switches to it, unless told to stop first.
+    async fn rebuild(&self, session: &Session, live: Option<Generation>) -> Result<(), Failure> {
+        let mut next = self.lane(session, &self.wanted(session), Role::Rebuilding).await?;
+        let is_ours = live.as_ref().is_some_and(|live| Edition::of(live).code == self.code);
+        let build = async {
+            match next.catch_up(u64::MAX).await {
+                // The rows in service are sound, and must not stop for a rebuild that cannot finish.
+                Err(failure)
+                    if is_ours && matches!(failure.remedy, Remedy::Stop | Remedy::TryAFewTimes) =>
+                {
+                    tracing::error!(%failure, "the rebuild stopped");
+                    session.publish(|progress| {
+                        (progress.report.failure, progress.report.gave_up) = (Some(failure), true);
+                    });
+                    session.stopping().await;
+                    Ok(())
+                }
+                outcome => outcome,
+            }
+        };
+        tokio::select! {
+            built = build => built?,
+            Err(error) = self.keep_answering(session, live.filter(|_| is_ours)) => {
+                return Err(error.into());
+            }
+        }
+        while !session.is_stopping() && !next.promote().await? && session.rest(GLANCE).await {
+            next.catch_up(u64::MAX).await?;
+        }
+        Ok(())
+    }
+
+    /// Feeds the live generation if it is `ours`, and otherwise reports on whoever does.
+    async fn keep_answering(&self, session: &Session, ours: Option<Generation>) -> Result<()> {
+        if let Some(live) = ours {
+            let mut lane = self.lane(session, &Edition::of(&live), Role::Retiring).await?;
+            if lane.generation() == live.id
+                && let Err(failure) = lane.follow().await
+            {
+                // The rebuild is the cure, or else it will meet the same failure.
+                tracing::warn!(%failure, "the rows in service stand still until the switch");
+            }
+        }
+        while session.rest(GLANCE).await {
+            self.look(session).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Work for Generations {
+    fn scope(&self) -> String {
+        self.scope_of(&self.code)
+    }
+
+    async fn observe(&self, session: &Session) -> Result<(), Failure> {
+        self.look(session).await?;
+        Ok(())
+    }
+
+    async fn run(&self, session: &Session) -> Result<(), Failure> {
+        let wanted = self.wanted(session);
+        while !session.is_stopping() {
+            match self.look(session).await? {
+                Some(live) if Edition::of(&live) == wanted => {
+                    session.publish(|progress| progress.report.rebuilt_to = None);
+                    let mut lane = self.lane(session, &wanted, Role::Live).await?;
+                    if lane.generation() == live.id {
+                        lane.follow().await?;
+                    }
+                }
+                Some(live) if self.is_superseded_by(session, &live).await? => {
+                    session.publish(|progress| progress.report.rebuilt_to = None);
+                    session.rest(TICK / 5).await;
+                }
+                live => self.rebuild(session, live).await?,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,204 @@
+//! Feeding one generation of a projection from the log.
+
+use std::time::{Duration, Instant};
+
+use annal_core::{Batch, Checkpoint, Error, Mark, Query, Read, Result, sink::Claim};
+
+use super::{Fold, Projector};
+use crate::{
+    Failure,
+    consumer::{CrashWatch, Session},
+};
+
+/// The most work that a kill can undo, and the longest that others wait for the sink.
+const TRANSACTION_TIME: Duration = Duration::from_millis(500);
+/// How long a checkpoint that has passed only other events may stay uncommitted in a quiet log.
+const QUIET_TIME: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Live,
+    /// Live, while its replacement is built.
+    Retiring,
+    Rebuilding,
+    /// A replay to compare with, of which nobody is told.
+    Scratch,
+}
+
+pub(super) struct Lane<'a> {
+    session: &'a Session,
+    query: &'a Query,
+    projector: &'a dyn Projector,
+    role: Role,
+    claim: Claim,
+    fold: Box<dyn Fold>,
+    crashes: CrashWatch,
+    /// How far the fold has got, which may be past the claim's checkpoint.
+    seen: Checkpoint,
+    has_changes: bool,
+    committed_at: Instant,
+    /// Where the append begins whose event failed.
+    failed_append: Option<u64>,
+}
+
+impl<'a> Lane<'a> {
+    pub async fn open(
+        session: &'a Session,
+        query: &'a Query,
+        projector: &'a dyn Projector,
+        edition: &str,
+        role: Role,
+    ) -> Result<Self> {
+        let (sink, name, Mark(token)) = (projector.sink(), session.name(), Mark::random());
+        let mut claim = sink.claim(name, edition, token).await?;
+        if !session.log_holds(claim.checkpoint).await? {
+            sink.discard(name, claim.generation).await?;
+            claim = sink.claim(name, edition, token).await?;
+        }
+        let seen = claim.checkpoint;
+        let crashes = match role {
+            Role::Scratch => CrashWatch::default(),
+            Role::Rebuilding => CrashWatch::begin(session, "next", seen.position).await?,
+            Role::Live | Role::Retiring => {
+                CrashWatch::begin(session, "live", seen.position).await?
+            }
+        };
+        if role == Role::Rebuilding {
+            session.publish(|progress| progress.report.rebuilt_to = Some(seen.position));
+        }
+        Ok(Self {
+            fold: projector.open(&claim).await?,
+            session,
+            query,
+            projector,
+            role,
+            claim,
+            crashes,
+            seen,
+            has_changes: false,
+            committed_at: Instant::now(),
+            failed_append: None,
+        })
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.claim.generation
+    }
+
+    /// Keeps up with the log until the session is told to stop.
+    pub async fn follow(&mut self) -> Result<(), Failure> {
+        while !self.session.is_stopping() {
+            self.catch_up(u64::MAX).await?;
+            tokio::select! {
+                woken = self.session.store.backend().wait(self.seen.position) => woken?,
+                () = tokio::time::sleep(QUIET_TIME), if self.seen != self.claim.checkpoint => {
+                    self.commit().await?;
+                }
+                () = self.session.stopping() => {}
+            }
+        }
+        Ok(self.commit().await?)
+    }
+
+    /// Commits the events below `before` that the log holds. If one fails, it commits all the
+    /// appends before that event's, so that rows never show a part of an append.
+    pub async fn catch_up(&mut self, before: u64) -> Result<(), Failure> {
+        let outcome = self.fold_below(before).await;
+        if let Some(append) = self.failed_append.take() {
+            self.fold = self.projector.open(&self.claim).await?;
+            (self.seen, self.has_changes) = (self.claim.checkpoint, false);
+            self.fold_below(append).await?;
+            self.commit().await?;
+        }
+        outcome
+    }
+
+    /// Folds up to where a read model stands, for a comparison with it.
+    pub async fn replay_to(&mut self, checkpoint: Checkpoint) -> Result<()> {
+        let name = self.session.name();
+        let failed = |failure| Error::invalid(name, format!("the replay failed: {failure}"));
+        self.catch_up(checkpoint.position + 1).await.map_err(failed)?;
+        self.commit().await
+    }
+
+    /// Makes this generation the live one, unless that is further along.
+    pub async fn promote(&mut self) -> Result<bool> {
+        self.commit().await?;
+        self.projector.sink().promote(&self.claim).await
+    }
+
+    async fn fold_below(&mut self, before: u64) -> Result<(), Failure> {
+        let (after, history) = (self.seen.position, self.seen);
+        let mut read = Read { after, before, history, ..Read::new(self.query.clone()) };
+        loop {
+            let page = self.session.store.backend().read(&read).await?;
+            read.advance(&page);
+            if let Err(failure) = self.apply(&page.events).await {
+                let mark = failure.event.as_ref().map(|event| event.mark);
+                let first = page.events.iter().find(|event| Some(event.header().mark) == mark);
+                self.failed_append = first.map(|event| event.position());
+                return Err(failure);
+            }
+            self.seen = read.history;
+            let is_last = !page.more || self.session.is_stopping();
+            let is_due = is_last || self.fold.is_full() || self.crashes.is_wary();
+            if (self.has_changes && is_due) || self.committed_at.elapsed() >= TRANSACTION_TIME {
+                self.commit().await?;
+            }
+            if !self.has_changes {
+                self.publish();
+            }
+            if is_last {
+                return Ok(());
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn apply(&mut self, events: &Batch) -> Result<(), Failure> {
+        let Self { session, claim, fold, crashes, .. } = self;
+        let orders = &session.orders.value;
+        let unskipped: Batch;
+        let events = if events.iter().any(|event| orders.skips(event)) {
+            unskipped = events.iter().filter(|event| !orders.skips(*event)).collect();
+            &unskipped
+        } else {
+            events
+        };
+        let Some(first) = events.get(0) else { return Ok(()) };
+        self.has_changes = true;
+        if !crashes.is_careful(first.position()) {
+            return fold.apply(claim, events).await;
+        }
+        for event in events.iter() {
+            if let Some(failure) = crashes.conviction(event) {
+                return Err(failure);
+            }
+            let alone = Batch::from_iter([event]);
+            crashes.handle(session, event.position(), fold.apply(claim, &alone)).await??;
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        if self.seen != self.claim.checkpoint {
+            self.fold.commit(&self.claim, self.seen).await?;
+            self.claim.checkpoint = self.seen;
+        }
+        (self.has_changes, self.committed_at) = (false, Instant::now());
+        self.publish();
+        Ok(())
+    }
+
+    fn publish(&self) {
+        let position = self.seen.position;
+        self.session.publish(|progress| match self.role {
+            Role::Live | Role::Retiring => progress.report.position = position,
+            Role::Rebuilding => progress.report.rebuilt_to = Some(position),
+            Role::Scratch => {}
+        });
+        if matches!(self.role, Role::Live | Role::Rebuilding) {
+            self.session.recovered(|failed| failed <= position);
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Read models: folds of the log that commit their checkpoint with their rows.
+
+mod check;
+mod generations;
+mod keyed;
+mod lane;
+mod sqlite;
+mod view;
+
+use std::sync::Arc;
+
+use annal_core::{
+    Batch, Checkpoint, Error, Event, Query, Result,
+    sink::{Claim, Sink},
+};
+use async_trait::async_trait;
+
+use self::generations::Generations;
+pub use self::{
+    check::{Check, Difference},
+    keyed::KeyedView,
+    sqlite::Sqlite,
+    view::{View, Watch},
+};
+use crate::{
+    Consumer, ConsumerKind, DomainEvent, Failure, Reader, Store, consumer::Registration, decode,
+};
+
+const NAME_BYTES: usize = 48;
+
+/// What a projection is, apart from how it changes its rows.
+#[derive(Clone, Debug)]
+pub struct Projection {
+    name: String,
+    query: Query,
+    version: Option<u32>,
+}
+
+/// How a projection changes one kind of database. Implement it to give hand-written projections a
+/// new home; a keyed view needs only a [`RowSink`](crate::sink::RowSink).
+#[async_trait]
+pub trait Projector: Send + Sync + 'static {
+    /// Where the generations are.
+    fn sink(&self) -> &dyn Sink;
+
+    /// Makes ready to fold the events that follow the claim's checkpoint.
+    async fn open(&self, claim: &Claim) -> Result<Box<dyn Fold>>;
+}
+
+/// Changes on their way into one generation. Dropping it abandons those not yet committed, and it
+/// is not used again after an error.
+#[async_trait]
+pub trait Fold: Send {
+    /// Folds events, with the application's code inside [`Failure::guard`]. Queries see no change.
+    async fn apply(&mut self, claim: &Claim, events: &Batch) -> Result<(), Failure>;
+
+    /// Whether it holds so much that it should commit before it takes more.
+    fn is_full(&self) -> bool;
+
+    /// Stores the changes together with `checkpoint`, if the claim still holds.
+    async fn commit(&mut self, claim: &Claim, checkpoint: Checkpoint) -> Result<()>;
+}
+
+impl Projection {
+    /// A projection of the events that match `query`. Its name is up to 48 small letters, digits,
+    /// `_` and `-`, so that every database can name something after it.
+    pub fn new(name: impl Into<String>, query: impl Into<Query>) -> Self {
+        Self { name: name.into(), query: query.into(), version: None }
+    }
+
+    /// Keeps the rows across builds of the program, until `version` or the query changes. Without
+    /// it, each new build rebuilds them, so that a changed fold can never meet old rows.
+    #[must_use]
+    pub fn version(mut self, version: u32) -> Self {
+        self.version = Some(version);
+        self
+    }
+
+    /// Runs it with a projector of the caller's own.
+    pub async fn start(self, store: &Store, projector: Arc<dyn Projector>) -> Result<Consumer> {
+        self.start_as(ConsumerKind::Projection, store, projector).await
+    }
+
+    async fn start_as(
+        &self,
+        kind: ConsumerKind,
+        store: &Store,
+        projector: Arc<dyn Projector>,
+    ) -> Result<Consumer> {
+        check_name(&self.name)?;
+        Registration::register(store, &self.name, kind, &self.query, Vec::new()).await?;
+        let work = Generations::new(self.clone(), projector).await?;
+        Consumer::spawn(store, &self.name, Arc::new(work)).await
+    }
+}
+
+fn check_name(name: &str) -> Result<()> {
+    let plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-');
+    if (1..=NAME_BYTES).contains(&name.len()) && name.bytes().all(plain) {
+        return Ok(());
+    }
+    let message = format!("{name:?} must be 1 to {NAME_BYTES} small letters, digits, '_' and '-'");
+    Err(Error::invalid("name", message))
+}
+
+impl Reader {
+    /// Folds the events into an answer on demand, and stores nothing.
+    pub async fn fold<S, E: DomainEvent>(
+        mut self,
+        mut state: S,
+        mut apply: impl FnMut(&mut S, E, Event<'_>),
+    ) -> Result<S> {
+        while let Some(batch) = self.next().await? {
+            for stored in batch.iter() {
+                decode(stored)?.for_each(|event| apply(&mut state, event, stored));
+            }
+        }
+        Ok(state)
+    }
+}

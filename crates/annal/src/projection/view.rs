@@ -1,0 +1,140 @@
+//! Querying a keyed view.
+
+use std::{marker::PhantomData, ops::Deref, sync::Arc, time::Duration};
+
+use annal_core::{
+    Error, Result,
+    sink::{RowSink, Selection, check_field},
+};
+
+use super::{
+    KeyedView, Projection, Sqlite,
+    keyed::{Keyed, decode_row},
+};
+use crate::{Consumer, ConsumerKind, Store};
+
+impl Store {
+    /// Starts a keyed view in its default place, which is [`Sqlite::beside`] the store.
+    pub async fn view<V: KeyedView>(&self) -> Result<View<V>> {
+        self.view_in(Sqlite::beside(self, V::NAME).await?).await
+    }
+
+    /// Starts a keyed view whose rows are in `sink`.
+    pub async fn view_in<V: KeyedView>(&self, sink: impl RowSink) -> Result<View<V>> {
+        V::INDEXES.iter().try_for_each(|field| check_field(field))?;
+        let sink: Arc<dyn RowSink> = Arc::new(sink);
+        let projection = Projection { version: V::VERSION, ..Projection::new(V::NAME, V::query()) };
+        let projector = Arc::new(Keyed::<V>::new(sink.clone()));
+        let consumer = projection.start_as(ConsumerKind::View, self, projector).await?;
+        Ok(View { consumer, sink, position: 0, row: PhantomData })
+    }
+}
+
+/// A running keyed view. It is also a [`Consumer`], which gives it `wait_for` and `catch_up`.
+#[must_use = "a view stops when its last handle is dropped"]
+pub struct View<V> {
+    consumer: Consumer,
+    pub(super) sink: Arc<dyn RowSink>,
+    position: u64,
+    row: PhantomData<fn() -> V>,
+}
+
+impl<V> Clone for View<V> {
+    fn clone(&self) -> Self {
+        Self { consumer: self.consumer.clone(), sink: self.sink.clone(), ..*self }
+    }
+}
+
+impl<V> Deref for View<V> {
+    type Target = Consumer;
+
+    fn deref(&self) -> &Consumer {
+        &self.consumer
+    }
+}
+
+type Texts = Vec<(String, String)>;
+
+impl<V: KeyedView> View<V> {
+    /// A handle whose queries first wait for `position`, so that they see the write that got it.
+    pub fn at_least(&self, position: u64) -> Self {
+        Self { position, ..self.clone() }
+    }
+
+    /// A handle whose waits end after `timeout`, in place of ten seconds.
+    pub fn timeout(&self, timeout: Duration) -> Self {
+        Self { consumer: self.consumer.timeout(timeout), ..self.clone() }
+    }
+
+    /// The row with this key.
+    pub async fn get(&self, key: &str) -> Result<Option<V>> {
+        self.list(Selection::key(key)).await.map(only_row)
+    }
+
+    /// Rows with their keys, in byte order of the keys, as they stood at one instant.
+    pub async fn list(&self, selection: Selection) -> Result<Vec<(String, V)>> {
+        Ok(self.select(&selection).await?.1)
+    }
+
+    /// Gives the row with this key, and again whenever it changes.
+    pub fn watch(&self, key: &str) -> Watch<V, Option<V>> {
+        Watch { view: self.clone(), selection: Selection::key(key), shape: only_row, last: None }
+    }
+
+    /// Gives a list, and again whenever it changes.
+    pub fn watch_list(&self, selection: Selection) -> Watch<V, Vec<(String, V)>> {
+        Watch { view: self.clone(), selection, shape: |rows| rows, last: None }
+    }
+
+    async fn select(&self, selection: &Selection) -> Result<(Texts, Vec<(String, V)>)> {
+        self.wait_for(self.position).await?;
+        if let Some(found) = self.sink.select(V::NAME, selection).await?
+            && let Ok(rows) = decode_rows(&found.rows)
+        {
+            return Ok((found.rows, rows));
+        }
+        // There are no rows yet, or only an older version's that this build cannot read.
+        self.wait_until_built().await?;
+        let found = self.sink.select(V::NAME, selection).await?;
+        let found =
+            found.ok_or_else(|| Error::unavailable(format!("{:?} is not built", V::NAME)))?;
+        decode_rows(&found.rows).map(|rows| (found.rows, rows))
+    }
+}
+
+fn decode_rows<V: KeyedView>(texts: &Texts) -> Result<Vec<(String, V)>> {
+    texts.iter().map(|(key, text)| Ok((key.clone(), decode_row(text)?))).collect()
+}
+
+fn only_row<V>(mut rows: Vec<(String, V)>) -> Option<V> {
+    rows.pop().map(|(_, row)| row)
+}
+
+/// A query of a view that answers again whenever its answer changes.
+#[must_use = "nothing is read until `next` is awaited"]
+pub struct Watch<V, T> {
+    view: View<V>,
+    selection: Selection,
+    shape: fn(Vec<(String, V)>) -> T,
+    last: Option<Texts>,
+}
+
+impl<V: KeyedView, T> Watch<V, T> {
+    /// At first the current answer, and after that the next one that differs. A caller that is
+    /// slower than the changes gets the latest, and costs no memory. Dropping the future loses
+    /// nothing. It is an error once the view is shut down.
+    pub async fn next(&mut self) -> Result<T> {
+        let mut changes = self.view.changes();
+        loop {
+            changes.mark_unchanged();
+            let (texts, rows) = self.view.select(&self.selection).await?;
+            if self.last.as_ref() != Some(&texts) {
+                self.last = Some(texts);
+                return Ok((self.shape)(rows));
+            }
+            drop(rows);
+            let ended = |_| Error::unavailable(format!("{:?} was shut down", V::NAME));
+            changes.changed().await.map_err(ended)?;
+        }
+    }
+}
