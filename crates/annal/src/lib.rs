@@ -5,9 +5,11 @@
 extern crate self as annal;
 
 mod build;
+mod command;
 mod consumer;
 mod projection;
 mod store;
+pub mod testkit;
 mod typed;
 
 pub use annal_core::sink::{self, Compare, Selection};
@@ -17,6 +19,10 @@ pub use annal_core::{
     StoredEvent, TermCount, TermKind, TermList, Timestamp, Uuid, Verification, limits,
 };
 pub use annal_derive::Event;
+pub use command::{
+    Aggregate, Aggregates, Boundary, Command, CommandInfo, CommandWrapper, Done, Load, Loaded,
+    Matching, Stamp, Target,
+};
 pub use consumer::{Consumer, ConsumerKind, FailedEvent, Failure, HandlerError, Skip};
 pub use projection::{
     Check, Difference, Fold, KeyedView, Projection, Projector, Sqlite, View, Watch,

@@ -14,6 +14,7 @@ use annal_core::{
 };
 
 pub use self::{open::Access, reader::Reader};
+use crate::command::Commands;
 
 /// A handle to an event store. Clones share it, and it closes when the last is dropped.
 #[derive(Clone)]
@@ -24,6 +25,7 @@ pub struct Store {
 struct Shared {
     backend: Arc<dyn Backend>,
     directory: Option<PathBuf>,
+    commands: Commands,
 }
 
 impl Store {
@@ -33,12 +35,16 @@ impl Store {
     }
 
     fn new(backend: Arc<dyn Backend>, directory: Option<PathBuf>) -> Self {
-        Self { shared: Arc::new(Shared { backend, directory }) }
+        Self { shared: Arc::new(Shared { backend, directory, commands: Commands::default() }) }
     }
 
     /// The backend, which takes any bytes and lets Annal's own streams be written.
     pub fn backend(&self) -> &Arc<dyn Backend> {
         &self.shared.backend
+    }
+
+    pub(crate) fn commands(&self) -> &Commands {
+        &self.shared.commands
     }
 
     /// The folder of an embedded store.
@@ -50,6 +56,7 @@ impl Store {
     pub async fn append(&self, append: impl Into<Append>) -> Result<Receipt> {
         let append = append.into();
         check_users_events(&append)?;
+        self.commands().gates.give_way(&append.events).await;
         self.backend().append(append).await
     }
 
@@ -81,6 +88,7 @@ impl Store {
 
     /// Finishes the appends under way and lets another writer have the store.
     pub async fn close(&self) -> Result<()> {
+        self.commands().snapshots.finish().await;
         self.backend().close().await
     }
 }

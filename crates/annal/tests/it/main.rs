@@ -1,6 +1,7 @@
 //! Annal through its public API.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod commands;
 mod read_side;
 mod reader;
 mod typed;

@@ -1,0 +1,34 @@
+//! The command side: load state, decide, append, and retry on a conflict.
+//!
+//! `state` folds, caches and snapshots. `run` queues commands and commits them. Nothing that either
+//! remembers is trusted: an append's conditions confirm it before any answer goes out.
+
+mod aggregate;
+mod aggregates;
+mod boundary;
+mod load;
+mod request;
+mod run;
+mod state;
+mod target;
+mod wrapper;
+
+pub(crate) use self::aggregate::Unstored;
+pub use self::{
+    aggregate::{Aggregate, Stamp},
+    aggregates::Aggregates,
+    boundary::Boundary,
+    load::{Load, Loaded},
+    request::{Command, Done},
+    target::{Matching, Target},
+    wrapper::{CommandInfo, CommandWrapper},
+};
+
+/// What the commands of one store share.
+#[derive(Default)]
+pub(crate) struct Commands {
+    cache: state::Cache,
+    pub snapshots: state::Snapshots,
+    pub gates: run::Gates,
+    wrappers: wrapper::Wrappers,
+}

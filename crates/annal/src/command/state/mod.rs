@@ -1,0 +1,13 @@
+//! Folded state, and the ways to get it without a full replay.
+
+mod cache;
+mod fold;
+mod snapshot;
+mod source;
+
+pub(crate) use self::snapshot::Snapshots;
+pub(super) use self::{
+    cache::Cache,
+    fold::{AsOf, Folded},
+    source::Source,
+};
