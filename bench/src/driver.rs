@@ -28,15 +28,18 @@ impl Annal {
         Ok(self.runtime.block_on(self.store.close())?)
     }
 
-    /// Runs `count` tasks at once, each given the store and its number, and waits for them all.
-    pub fn tasks<T, F>(&self, count: usize, task: impl Fn(Store, usize) -> F) -> Result<Vec<T>>
+    /// Runs a task for each of `inputs` at once, and waits for them all.
+    pub fn tasks<I, F>(
+        &self,
+        inputs: impl IntoIterator<Item = I>,
+        task: impl Fn(Store, I) -> F,
+    ) -> Result<()>
     where
-        T: Send + 'static,
-        F: Future<Output = Result<T>> + Send + 'static,
+        F: Future<Output = Result<()>> + Send + 'static,
     {
-        let spawn = |number| self.runtime.spawn(task(self.store.clone(), number));
-        let running: Vec<_> = (0..count).map(spawn).collect();
-        running.into_iter().map(|task| self.runtime.block_on(task)?).collect()
+        let spawn = |input| self.runtime.spawn(task(self.store.clone(), input));
+        let running: Vec<_> = inputs.into_iter().map(spawn).collect();
+        running.into_iter().try_for_each(|task| self.runtime.block_on(task)?)
     }
 
     fn task<T: Send + 'static>(
@@ -91,7 +94,7 @@ impl Contender for Annal {
     }
 
     fn append(&mut self, writers: &Arc<[Script]>) -> Result<()> {
-        self.tasks(writers.len(), |store, writer| {
+        self.tasks(0..writers.len(), |store, writer| {
             let (writers, keyed) = (writers.clone(), self.keyed);
             async move {
                 for events in writers.get(writer).map(Vec::as_slice).unwrap_or_default() {
@@ -99,8 +102,7 @@ impl Contender for Annal {
                 }
                 Ok(())
             }
-        })?;
-        Ok(())
+        })
     }
 
     fn read(&mut self, streams: &Arc<[String]>, depth: Depth) -> Result<Vec<Digest>> {

@@ -1,6 +1,7 @@
 //! The workloads. To add one, write its file and give it a line in [`ALL`].
 
 mod append;
+mod commands;
 mod disk;
 pub mod growth;
 mod read;
@@ -30,6 +31,8 @@ pub static ALL: &[Workload] = &[
     beside_peers("append-1", |bench, name| append::run(bench, name, LONE, 1.15)),
     beside_peers("append-64", |bench, name| append::run(bench, name, MANY, 4.0)),
     beside_peers("append-batch", |bench, name| append::run(bench, name, BATCH, 2.5)),
+    alone("commands-64", commands::own_accounts),
+    alone("commands-hot", commands::one_account),
     beside_peers("slow-append-1", |bench, name| slow_append::run(bench, name, LONE)),
     beside_peers("slow-append-64", |bench, name| slow_append::run(bench, name, MANY)),
     beside_peers("slow-append-batch", |bench, name| slow_append::run(bench, name, BATCH)),

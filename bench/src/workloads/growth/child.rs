@@ -91,7 +91,7 @@ impl Job {
 
     /// Gives every stream its first event, then its second, so that each is spread over the log.
     fn write(&self, annal: &Annal, generator: Generator, latencies: &Arc<Latencies>) -> Result<()> {
-        annal.tasks(MANY.writers, |store, writer| {
+        annal.tasks(0..MANY.writers, |store, writer| {
             let own = self.streams.clone().skip(writer).step_by(MANY.writers);
             let (latencies, kill_after) = (latencies.clone(), self.kill_after);
             async move {
@@ -107,8 +107,7 @@ impl Job {
                 }
                 Ok(())
             }
-        })?;
-        Ok(())
+        })
     }
 }
 
