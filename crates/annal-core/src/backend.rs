@@ -1,9 +1,11 @@
-//! The contract: a log with a conditional append, and a table of cells.
+//! The contract: a log with a conditional append, a table of cells, and a key store.
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::Serialize;
 
-use crate::{Append, Cells, Checkpoint, Error, Page, Read, Receipt, Replica, Result};
+use crate::{Append, Cells, Checkpoint, Error, KeyStore, Page, Read, Receipt, Replica, Result};
 
 /// All that a store must supply. The rest of Annal is written once, above this.
 ///
@@ -41,6 +43,9 @@ pub trait Backend: Send + Sync + 'static {
 
     /// The cells.
     fn cells(&self) -> &dyn Cells;
+
+    /// The keys of personal fields. Use them through [`Keys`](crate::Keys).
+    fn keys(&self) -> Arc<dyn KeyStore>;
 
     /// Reads everything that is stored and reports what is damaged.
     async fn verify(&self) -> Result<Verification>;

@@ -15,6 +15,7 @@ mod event;
 mod history;
 mod idempotency;
 pub mod json;
+mod keys;
 pub mod limits;
 mod memory;
 mod query;
@@ -33,6 +34,7 @@ pub use event::{
 };
 pub use history::{Checkpoint, Mark};
 pub use idempotency::{Fingerprint, IdempotencyKey};
+pub use keys::{Key, KeyId, KeyStore, Keys, Secret, SubjectKeys, Unrecorded};
 pub use memory::Memory;
 pub use query::{Query, QueryItem};
 pub use read::{Page, Read};

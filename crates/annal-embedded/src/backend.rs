@@ -3,15 +3,15 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use annal_core::{
-    Append, Backend, Cells, Checkpoint, Error, Page, Read, Receipt, Replica, Result, TermCount,
-    TermList, Verification,
+    Append, Backend, Cells, Checkpoint, Error, KeyStore, Page, Read, Receipt, Replica, Result,
+    TermCount, TermList, Verification,
 };
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use crate::{
     Options,
-    cells::SqliteCells,
+    cells::{SqliteCells, SqliteKeys},
     engine::{Engine, Snapshot},
     fault::{Fault, Outcome},
     open::{self, Follower},
@@ -27,6 +27,7 @@ pub struct Embedded {
     engine: Arc<Engine>,
     role: Role,
     cells: Arc<SqliteCells>,
+    keys: Arc<SqliteKeys>,
 }
 
 #[derive(Clone)]
@@ -54,7 +55,8 @@ impl Embedded {
                 let (writer, lock) = open::writer(&folder, &options)?;
                 (writer.engine.clone(), Role::Writer(Arc::new(Committer::start(writer, lock)?)))
             };
-            Ok(Self { engine, role, cells: Arc::new(SqliteCells::new(&folder, options.clock)) })
+            let cells = Arc::new(SqliteCells::new(&folder, options.clock));
+            Ok(Self { engine, role, cells, keys: Arc::new(SqliteKeys::new(&folder)) })
         })
         .await
     }
@@ -170,6 +172,10 @@ impl Backend for Embedded {
 
     fn cells(&self) -> &dyn Cells {
         &*self.cells
+    }
+
+    fn keys(&self) -> Arc<dyn KeyStore> {
+        self.keys.clone()
     }
 
     async fn verify(&self) -> Result<Verification> {

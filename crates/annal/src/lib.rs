@@ -14,9 +14,10 @@ mod typed;
 
 pub use annal_core::sink::{self, Compare, Selection};
 pub use annal_core::{
-    Append, Batch, Checkpoint, Clock, Condition, Conflict, Error, Event, Expected, ManualClock,
-    Mark, NewEvent, Page, Payload, Problem, Query, QueryItem, Receipt, Refusal, Result,
-    StoredEvent, TermCount, TermKind, TermList, Timestamp, Uuid, Verification, limits,
+    Append, Batch, Checkpoint, Clock, Condition, Conflict, Error, Event, Expected, Keys,
+    ManualClock, Mark, NewEvent, Page, Payload, Problem, Query, QueryItem, Receipt, Refusal,
+    Result, StoredEvent, SubjectKeys, TermCount, TermKind, TermList, Timestamp, Uuid, Verification,
+    limits,
 };
 pub use annal_derive::Event;
 pub use command::{

@@ -67,6 +67,13 @@ macro_rules! conformance_suite {
                 closing_ends_waits_and_refuses_writes
                 closing_beside_writers_keeps_exactly_what_was_acknowledged
             }
+            keys {
+                a_key_is_made_once_and_lasts_apart_from_the_cells
+                writers_that_race_to_make_a_key_all_get_the_same
+                a_destroyed_key_leaves_a_tombstone_and_a_request_to_record_it
+                putting_an_older_set_brings_no_destroyed_key_back
+                no_key_is_made_under_a_master_key_that_was_replaced
+            }
             limits {
                 long_appends_are_stored_whole_and_in_order
                 events_at_the_size_limit_are_read_back_and_larger_refused

@@ -24,6 +24,10 @@ impl MemoryCells {
         Self { tables: Mutex::default(), clock }
     }
 
+    pub fn get_all(&self, table: Durability, keys: &[String]) -> Vec<Option<Cell>> {
+        self.with(table, |table| keys.iter().map(|key| table.cells.get(key).cloned()).collect())
+    }
+
     fn with<T>(&self, table: Durability, work: impl FnOnce(&mut Table) -> T) -> T {
         work(self.tables.lock().entry(table).or_default())
     }

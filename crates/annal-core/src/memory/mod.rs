@@ -2,6 +2,7 @@
 //! right, so that the others can be held against it.
 
 mod cells;
+mod keys;
 mod log;
 
 use std::sync::Arc;
@@ -9,24 +10,26 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::watch;
 
-use self::cells::MemoryCells;
 pub(crate) use self::log::Log;
+use self::{cells::MemoryCells, keys::MemoryKeys};
 use crate::{
-    Append, Backend, Cells, Checkpoint, Clock, Error, Mark, Page, Read, Receipt, Replica, Result,
-    SystemClock, TermCount, TermList, Verification, limits,
+    Append, Backend, Cells, Checkpoint, Clock, Error, KeyStore, Mark, Page, Read, Receipt, Replica,
+    Result, SystemClock, TermCount, TermList, Verification, limits,
 };
 
 /// A store that lasts as long as the process, for tests.
 pub struct Memory {
     log: watch::Sender<Log>,
     cells: MemoryCells,
+    keys: Arc<MemoryKeys>,
     clock: Arc<dyn Clock>,
 }
 
 impl Memory {
     /// An empty store that takes its times from `clock`.
     pub fn with_clock(clock: Arc<dyn Clock>) -> Self {
-        Self { log: watch::Sender::default(), cells: MemoryCells::new(clock.clone()), clock }
+        let keys = Arc::new(MemoryKeys(MemoryCells::new(clock.clone())));
+        Self { log: watch::Sender::default(), cells: MemoryCells::new(clock.clone()), keys, clock }
     }
 
     fn change<T: Default>(&self, change: impl FnOnce(&mut Log) -> T) -> T {
@@ -93,6 +96,10 @@ impl Backend for Memory {
 
     fn cells(&self) -> &dyn Cells {
         &self.cells
+    }
+
+    fn keys(&self) -> Arc<dyn KeyStore> {
+        self.keys.clone()
     }
 
     async fn verify(&self) -> Result<Verification> {

@@ -1,6 +1,6 @@
 //! One file of cells: opening it, and what damage to it means.
 //!
-//! Both files use SQLite's rollback journal. A write-ahead log would not do: SQLite takes a
+//! All the files use SQLite's rollback journal. A write-ahead log would not do: SQLite takes a
 //! damaged frame in one for its end, which silently brings older cells back. It would also keep
 //! deleted values, and need a writable folder for reading.
 
@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use annal_core::{Durability, Error, Result};
+use annal_core::{Error, Result};
 use rusqlite::{Connection, MAIN_DB, OpenFlags};
 
 use super::table::{self, Fault};
@@ -18,22 +18,37 @@ use super::table::{self, Fault};
 /// How long to wait for other processes' transactions.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Which of a store's files of cells.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Cells,
+    Cache,
+    Keys,
+}
+
 pub struct CellFile {
     path: PathBuf,
-    durable: bool,
+    role: Role,
     /// With the identity of the file that it has open.
     connection: Option<(Connection, Option<u64>)>,
 }
 
 impl CellFile {
-    pub fn new(directory: &Path, table: Durability) -> Self {
-        let durable = table == Durability::Durable;
-        let path = directory.join(if durable { "cells.sqlite" } else { "cache.sqlite" });
-        Self { path, durable, connection: None }
+    pub fn new(directory: &Path, role: Role) -> Self {
+        let name = match role {
+            Role::Cells => "cells.sqlite",
+            Role::Cache => "cache.sqlite",
+            Role::Keys => "keys.sqlite",
+        };
+        Self { path: directory.join(name), role, connection: None }
+    }
+
+    fn is_durable(&self) -> bool {
+        self.role != Role::Cache
     }
 
     pub fn create(&mut self) -> Result<()> {
-        if self.durable {
+        if self.is_durable() {
             self.connect(true).map_err(|fault| self.name(fault))?;
         }
         self.with(|_| Ok(()))
@@ -52,7 +67,7 @@ impl CellFile {
         work: impl Fn(&Connection) -> Result<T, Fault>,
     ) -> Result<T> {
         match self.with(work) {
-            Err(Error::Unavailable { .. }) if !self.durable => Ok(T::default()),
+            Err(Error::Unavailable { .. }) if !self.is_durable() => Ok(T::default()),
             answer => answer,
         }
     }
@@ -60,7 +75,7 @@ impl CellFile {
     /// Runs `work` on the file and, if that proves to be a damaged cache, on its replacement.
     pub fn with<T>(&mut self, work: impl Fn(&Connection) -> Result<T, Fault>) -> Result<T> {
         match self.attempt(&work) {
-            Err(Fault::Damage(cause)) if !self.durable => {
+            Err(Fault::Damage(cause)) if !self.is_durable() => {
                 tracing::warn!(path = %self.path.display(), cause, "replacing a damaged cache");
                 self.replace().and_then(|()| self.attempt(&work))
             }
@@ -82,13 +97,14 @@ impl CellFile {
         let identity = self.identity()?;
         let database = match self.connection.take() {
             Some((database, opened)) if opened == identity && opened.is_some() => database,
-            _ if self.durable => {
+            _ if self.role == Role::Cells => {
                 let database = self.connect(false)?;
                 table::check(&database)?;
                 database
             }
-            // A cache can be large, and a cell missing from it is no harm, so it is not read whole.
-            _ => self.connect(true)?,
+            // The others can be large, so they are not read whole. A cell missing from a cache is
+            // no harm, and a missing key is an error to whoever needs it.
+            _ => self.connect(self.role == Role::Cache)?,
         };
         let answer = work(&database);
         // After a fault, the next use starts from what is on disk and checks it again.
@@ -110,7 +126,7 @@ impl CellFile {
         let writable = !database.is_readonly(MAIN_DB)?;
         database.busy_timeout(BUSY_TIMEOUT)?;
         // A commit is the journal's removal, and only EXTRA syncs the folder after that.
-        let synchronous = if self.durable { "EXTRA" } else { "OFF" };
+        let synchronous = if self.is_durable() { "EXTRA" } else { "OFF" };
         database.execute_batch(&format!(
             "PRAGMA synchronous = {synchronous}; PRAGMA fullfsync = ON;
              PRAGMA secure_delete = ON; PRAGMA cell_size_check = ON;"

@@ -1,6 +1,7 @@
-//! Cells, in two SQLite files that any process may write.
+//! Cells and keys, in SQLite files that any process may write.
 
 mod file;
+mod keys;
 mod row;
 mod table;
 #[cfg(test)]
@@ -14,7 +15,8 @@ use annal_core::{
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
-use self::file::CellFile;
+use self::file::{CellFile, Role};
+pub use self::keys::SqliteKeys;
 
 /// The cells of an embedded store: `cells.sqlite`, which is durable, and `cache.sqlite`.
 pub struct SqliteCells {
@@ -25,33 +27,34 @@ pub struct SqliteCells {
 }
 
 impl SqliteCells {
-    /// Makes both files in a folder that exists, and keeps those that are there. Blocks.
+    /// Makes both files, and that of the keys, in a folder that exists, and keeps those that are there. Blocks.
     pub fn create(directory: &Path) -> Result<()> {
-        CellFile::new(directory, Durability::Durable).create()?;
-        CellFile::new(directory, Durability::Disposable).create()
+        let roles = [Role::Cells, Role::Keys, Role::Cache];
+        roles.into_iter().try_for_each(|role| CellFile::new(directory, role).create())
     }
 
     /// The cells in `directory`. Each file is opened when it is first used.
     pub fn new(directory: &Path, clock: Arc<dyn Clock>) -> Self {
-        let file = |table| Arc::new(Mutex::new(CellFile::new(directory, table)));
+        let file = |role| Arc::new(Mutex::new(CellFile::new(directory, role)));
         Self {
             directory: directory.into(),
-            durable: file(Durability::Durable),
-            disposable: file(Durability::Disposable),
+            durable: file(Role::Cells),
+            disposable: file(Role::Cache),
             clock,
         }
     }
 
-    /// Reads both files whole, and replaces a damaged cache. Blocks.
+    /// Reads all three files whole, and replaces a damaged cache. Blocks.
     pub fn verify(&self, report: &mut Verification) {
         let describe = |error| match error {
             Error::Corrupt { message } => message,
             other => other.to_string(),
         };
-        let durable = CellFile::new(&self.directory, Durability::Durable);
-        report.damage.extend(durable.verify().err().map(describe));
+        for role in [Role::Cells, Role::Keys] {
+            report.damage.extend(CellFile::new(&self.directory, role).verify().err().map(describe));
+        }
 
-        let mut cache = CellFile::new(&self.directory, Durability::Disposable);
+        let mut cache = CellFile::new(&self.directory, Role::Cache);
         if let Err(error) = cache.verify() {
             let replaced = matches!(error, Error::Corrupt { .. }) && cache.replace().is_ok();
             let outcome = if replaced { "was replaced" } else { "can be deleted" };
@@ -59,7 +62,6 @@ impl SqliteCells {
         }
     }
 
-    /// Callers queue here rather than in the thread pool, so a file occupies one thread at most.
     async fn run<T: Send + 'static>(
         &self,
         table: Durability,
@@ -69,11 +71,17 @@ impl SqliteCells {
             Durability::Durable => &self.durable,
             Durability::Disposable => &self.disposable,
         };
-        let mut file = Arc::clone(file).lock_owned().await;
-        tokio::task::spawn_blocking(move || work(&mut file))
-            .await
-            .map_err(Error::outcome_unknown)?
+        in_turn(file, work).await
     }
+}
+
+/// Callers queue here rather than in the thread pool, so a file occupies one thread at most.
+async fn in_turn<T: Send + 'static>(
+    file: &Arc<Mutex<CellFile>>,
+    work: impl FnOnce(&mut CellFile) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let mut file = Arc::clone(file).lock_owned().await;
+    tokio::task::spawn_blocking(move || work(&mut file)).await.map_err(Error::outcome_unknown)?
 }
 
 #[async_trait]

@@ -1,4 +1,4 @@
-//! The SQL behind cells, which is the same for both files.
+//! The SQL behind cells, which is the same for all the files.
 
 use std::fmt::Display;
 

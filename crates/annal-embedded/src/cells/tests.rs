@@ -195,3 +195,23 @@ async fn separate_connections_lose_no_update() {
     writers.join_all().await;
     assert_eq!(open(&folder).get(Durable, "count").await.unwrap().unwrap().value, [30]);
 }
+
+#[tokio::test]
+async fn a_missing_or_damaged_key_file_is_an_error_and_verify_finds_it() {
+    use annal_core::{KeyStore, Keys};
+
+    let folder = created();
+    let (path, keys) = (folder.path().join("keys.sqlite"), SqliteKeys::new(folder.path()));
+    keys.write(set("subject/ann", "the secret")).await.unwrap();
+    let mut bytes = fs::read(&path).unwrap();
+    let at = bytes.windows(10).position(|window| window == b"the secret").unwrap();
+    bytes[at] ^= 1;
+    for contents in [Some(bytes), Some(Vec::new()), None] {
+        fs::remove_file(&path).unwrap();
+        contents.into_iter().for_each(|bytes| fs::write(&path, bytes).unwrap());
+        let keys = SqliteKeys::new(folder.path());
+        assert!(matches!(keys.get(vec!["subject/ann".into()]).await, Err(Error::Corrupt { .. })));
+        assert!(matches!(keys.list(Keys::PREFIX, "", 1).await, Err(Error::Corrupt { .. })));
+        assert!(verify(&folder).damage[0].contains("keys.sqlite"));
+    }
+}

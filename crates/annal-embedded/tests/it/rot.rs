@@ -51,7 +51,7 @@ impl Pristine {
             assert!(names.len() >= 2, "{names:?}");
             paths.extend(names);
         }
-        paths.extend(["cells.sqlite".into(), "cache.sqlite".into()]);
+        paths.extend(["cells.sqlite".into(), "cache.sqlite".into(), "keys.sqlite".into()]);
         paths.sort();
         let files = paths
             .into_iter()

@@ -9,8 +9,8 @@ use std::{
 };
 
 use annal_core::{
-    Append, Backend, Checkpoint, Error, NewEvent, Query, Receipt, Result, TermCount, TermList,
-    Verification, is_system,
+    Append, Backend, Checkpoint, Error, Keys, NewEvent, Query, Receipt, Result, TermCount,
+    TermList, Verification, is_system,
 };
 
 pub use self::{open::Access, reader::Reader};
@@ -45,6 +45,11 @@ impl Store {
 
     pub(crate) fn commands(&self) -> &Commands {
         &self.shared.commands
+    }
+
+    /// The keys of personal fields as they are stored, for exports, backups and copies.
+    pub fn keys(&self) -> Keys {
+        Keys::new(self.backend().keys())
     }
 
     /// The folder of an embedded store.

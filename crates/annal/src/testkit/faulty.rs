@@ -3,8 +3,8 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use annal_core::{
-    Append, Backend, Cells, Checkpoint, Conflict, Error, Memory, Page, Read, Receipt, Replica,
-    Result, TermCount, TermList, Verification,
+    Append, Backend, Cells, Checkpoint, Conflict, Error, KeyStore, Memory, Page, Read, Receipt,
+    Replica, Result, TermCount, TermList, Verification,
 };
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -97,6 +97,10 @@ impl Backend for Faulty {
 
     fn cells(&self) -> &dyn Cells {
         self.inner.cells()
+    }
+
+    fn keys(&self) -> Arc<dyn KeyStore> {
+        self.inner.keys()
     }
 
     async fn verify(&self) -> Result<Verification> {

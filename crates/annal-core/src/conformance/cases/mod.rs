@@ -6,6 +6,7 @@ pub mod appends;
 pub mod cells;
 pub mod data;
 pub mod following;
+pub mod keys;
 pub mod limits;
 pub mod reads;
 pub mod replication;
