@@ -181,7 +181,7 @@ mod tests {
         let (chain, _, events) = stored().await;
         for count in [0, 2, 4] {
             let mut model = Model::default();
-            model.check_unanswered(&chain, &events[..count]);
+            model.check_unanswered(std::slice::from_ref(&chain), &events[..count]);
             assert_eq!(model.events(), &events[..count]);
         }
     }
@@ -190,7 +190,7 @@ mod tests {
     #[should_panic(expected = "not whole appends")]
     async fn half_an_append_is_caught() {
         let (chain, _, events) = stored().await;
-        Model::default().check_unanswered(&chain, &events[..3]);
+        Model::default().check_unanswered(std::slice::from_ref(&chain), &events[..3]);
     }
 
     #[tokio::test]
