@@ -32,3 +32,13 @@ pub use store::{Access, Reader, Store};
 #[doc(hidden)]
 pub use typed::json as __json;
 pub use typed::{DomainEvent, EventType, Metadata, decode, encode};
+
+#[cfg(doctest)]
+mod docs {
+    #[doc = include_str!("../../../docs/commands.md")]
+    mod commands {}
+    #[doc = include_str!("../../../docs/decisions-across-streams.md")]
+    mod decisions_across_streams {}
+    #[doc = include_str!("../../../docs/testing.md")]
+    mod testing {}
+}

@@ -4,6 +4,8 @@ mod cache;
 mod fold;
 mod snapshot;
 mod source;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use self::snapshot::Snapshots;
 pub(super) use self::{
