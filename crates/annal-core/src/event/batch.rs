@@ -78,10 +78,13 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// How far past a body [`Self::push_body`] lets a decoder write, so that it can copy in wide pieces.
+    pub const SPARE_BYTES: usize = 32;
+
     /// Makes room for `events` more events with `bytes` between them.
     pub fn reserve(&mut self, events: usize, bytes: usize) {
         self.entries.reserve(events);
-        self.bodies.reserve(bytes);
+        self.bodies.reserve(bytes + Self::SPARE_BYTES);
     }
 
     /// The number of events.
@@ -134,8 +137,7 @@ impl Batch {
     pub fn push(&mut self, event: Event<'_>) {
         let body = event.body();
         self.push_body(*event.header(), event.data().len(), body.len(), |room| {
-            room.copy_from_slice(body);
-            true
+            room.get_mut(..body.len()).map(|room| room.copy_from_slice(body)).is_some()
         });
     }
 
@@ -149,7 +151,7 @@ impl Batch {
         self.entries.push(Entry { header, start, data_end, end: self.bodies.len() });
     }
 
-    /// Adds an event whose body (data, then envelope) `fill` writes in place, which saves a backend
+    /// Adds an event whose body (data, then envelope) `fill` writes at the start of its argument, which saves a backend
     /// a copy. Adds nothing, and says so, if `fill` fails.
     #[inline]
     pub fn push_body(
@@ -161,11 +163,13 @@ impl Batch {
     ) -> bool {
         let start = self.size_bytes();
         let end = start + body_bytes;
-        if self.bodies.len() < end {
+        let limit = end + Self::SPARE_BYTES;
+        if self.bodies.len() < limit {
             // Zeroing a few events ahead is one long write where there would be many short ones.
-            self.bodies.resize(end.max(self.bodies.capacity().min(end + 4096)), 0);
+            self.bodies.resize(limit.max(self.bodies.capacity().min(limit + 4096)), 0);
         }
-        let filled = data_bytes <= body_bytes && self.bodies.get_mut(start..end).is_some_and(fill);
+        let filled =
+            data_bytes <= body_bytes && self.bodies.get_mut(start..limit).is_some_and(fill);
         if filled {
             self.entries.push(Entry { header, start, data_end: start + data_bytes, end });
         }

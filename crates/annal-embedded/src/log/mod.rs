@@ -5,6 +5,7 @@ mod dictionary;
 pub(crate) mod head;
 mod record;
 mod segment;
+mod template;
 mod walk;
 
 use std::sync::{Arc, OnceLock};

@@ -6,13 +6,11 @@ use annal_core::{
     limits,
 };
 
-use super::{Compressor, SegmentHeader};
+use super::{Compressor, Dictionary, SegmentHeader};
 use crate::frame;
 
 /// More than the largest event with the most and longest names.
 const MAX_BODY_BYTES: usize = limits::EVENT_BYTES + (4 << 20);
-/// In place of a dictionary's number: the body is not compressed.
-const VERBATIM: u8 = u8::MAX;
 
 /// A record whose checksum is right.
 pub(crate) struct Record<'a> {
@@ -21,12 +19,13 @@ pub(crate) struct Record<'a> {
     pub end: usize,
     pub body_bytes: usize,
     data_bytes: usize,
-    dictionary: Option<&'a [u8]>,
+    dictionaries: &'a [Dictionary],
+    coding: u8,
     payload: &'a [u8],
 }
 
 impl<'a> Record<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(
         segment: &'a SegmentHeader,
         bytes: &'a [u8],
@@ -35,20 +34,17 @@ impl<'a> Record<'a> {
     ) -> Option<Self> {
         let (content, end) = frame::get(bytes, offset, position)?;
         let mut input = Input(content);
-        let [flags, dictionary] = input.array()?;
+        let [flags, coding] = input.array()?;
         let mark = Mark(input.u64()?);
         let micros = segment.base_time.micros().wrapping_add(unzigzag(input.varint()?));
         let version = input.varint()?;
         let data_bytes = input.length()?;
         let body_bytes =
             data_bytes.checked_add(input.length()?).filter(|&sum| sum <= MAX_BODY_BYTES)?;
-        let dictionary = match dictionary {
-            VERBATIM => None,
-            number => Some(segment.dictionaries.get(usize::from(number))?.samples.as_slice()),
-        };
+        let dictionaries = &segment.dictionaries;
         let recorded_at = Timestamp::from_micros(micros);
         let header = Header { position, version, recorded_at, mark, flags: Flags(flags) };
-        Some(Self { header, end, body_bytes, data_bytes, dictionary, payload: input.0 })
+        Some(Self { header, end, body_bytes, data_bytes, dictionaries, coding, payload: input.0 })
     }
 
     /// Adds the event to `batch`, and says whether it could.
@@ -56,15 +52,8 @@ impl<'a> Record<'a> {
     #[must_use]
     pub fn unpack(&self, batch: &mut Batch) -> bool {
         batch.push_body(self.header, self.data_bytes, self.body_bytes, |room| {
-            match self.dictionary {
-                Some(dictionary) => {
-                    lzzzz::lz4::decompress_with_dict(self.payload, room, dictionary)
-                        .is_ok_and(|written| written == self.body_bytes)
-                }
-                None => (room.len() == self.payload.len())
-                    .then(|| room.copy_from_slice(self.payload))
-                    .is_some(),
-            }
+            Dictionary::expand(self.dictionaries, self.coding, self.payload, room)
+                == Some(self.body_bytes)
         })
     }
 }
@@ -84,10 +73,10 @@ impl RecordWriter {
 
     pub fn put(&mut self, out: &mut Vec<u8>, event: Event<'_>) {
         let (header, body, data_bytes) = (event.header(), event.body(), event.data().len());
-        let (dictionary, payload) = self.compressor.compress(event).unwrap_or((VERBATIM, body));
+        let (coding, payload) = self.compressor.compress(event);
         let fields = &mut self.fields;
         fields.clear();
-        fields.extend_from_slice(&[header.flags.0, dictionary]);
+        fields.extend_from_slice(&[header.flags.0, coding]);
         fields.extend_from_slice(&header.mark.0.to_le_bytes());
         put_varint(fields, zigzag(header.recorded_at.micros() - self.base_time.micros()));
         put_varint(fields, header.version);

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use annal_core::{
-    Checkpoint, Mark, Timestamp,
-    bytes::{Input, put_field},
-};
+use annal_core::{Checkpoint, Mark, Timestamp, bytes::Input};
 
 use super::{Dictionary, FOLDER, Record};
 use crate::{
@@ -17,7 +14,7 @@ use crate::{
 
 const MAGIC: &[u8; 8] = b"ANNALLOG";
 /// More than a header with the most dictionaries and the longest type names.
-const MAX_HEADER_BYTES: usize = 256 << 10;
+const MAX_HEADER_BYTES: usize = 320 << 10;
 
 /// Segments are numbered so that a listing shows whether one is missing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,10 +54,7 @@ impl SegmentHeader {
         for number in [self.store_id, self.previous.position, self.previous.mark.0, base_time] {
             content.extend_from_slice(&number.to_le_bytes());
         }
-        for dictionary in &self.dictionaries {
-            put_field(&mut content, dictionary.event_type.as_bytes());
-            put_field(&mut content, &dictionary.samples);
-        }
+        self.dictionaries.iter().for_each(|dictionary| dictionary.put(&mut content));
         let mut copy = MAGIC.to_vec();
         frame::put(&mut copy, 0, &[&content]);
         copy.repeat(2)
@@ -75,8 +69,7 @@ impl SegmentHeader {
             dictionaries: Vec::new(),
         };
         while !input.0.is_empty() {
-            let event_type = input.text()?.to_owned();
-            header.dictionaries.push(Dictionary { event_type, samples: input.field()?.to_vec() });
+            header.dictionaries.push(Dictionary::take(&mut input)?);
         }
         Some(header)
     }

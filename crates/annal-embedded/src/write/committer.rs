@@ -30,7 +30,8 @@ const CLOSING_MERGE_EVENTS: u64 = 1 << 20;
 struct Request {
     work: Work,
     is_small: bool,
-    reply: oneshot::Sender<Answers>,
+    /// The work goes back too: memory is freed several times faster by the thread that took it.
+    reply: oneshot::Sender<(Answers, Work)>,
 }
 
 #[derive(Default)]
@@ -96,7 +97,8 @@ impl Committer {
             }
             Err(error) => return vec![Err(error)],
         }
-        answers.await.unwrap_or_else(|_| vec![Err(Error::outcome_unknown("the writer stopped"))])
+        let stopped = |_| vec![Err(Error::outcome_unknown("the writer stopped"))];
+        answers.await.map_or_else(stopped, |(answers, _)| answers)
     }
 
     /// Blocks until what waits is committed and the lock is free.
@@ -178,14 +180,9 @@ impl Shared {
         queue.suits_caller = group.len() == 1 && queue.waiting.is_empty() && sync_time < FAST_SYNC;
         queue.is_busy = false;
         MutexGuard::unlocked(queue, || {
-            // Callers are answered before their requests are freed, which takes a while.
-            let done: Vec<Work> = (group.into_iter().zip(answers))
-                .map(|(request, answers)| {
-                    _ = request.reply.send(answers);
-                    request.work
-                })
-                .collect();
-            drop(done);
+            for (request, answers) in group.into_iter().zip(answers) {
+                _ = request.reply.send((answers, request.work));
+            }
         });
     }
 }
