@@ -26,7 +26,7 @@ pub(crate) fn put(out: &mut Vec<u8>, place: u64, parts: &[&[u8]]) {
 }
 
 /// The content of the frame at `offset`, and the offset after it, if the frame is whole.
-#[inline]
+#[inline(always)]
 pub(crate) fn get(bytes: &[u8], offset: usize, place: u64) -> Option<(&[u8], usize)> {
     let (sum, rest) = bytes.get(offset..)?.split_first_chunk::<4>()?;
     let mut input = Input(rest);

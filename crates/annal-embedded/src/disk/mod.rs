@@ -61,6 +61,12 @@ pub(crate) struct View {
     size_bytes: usize,
 }
 
+impl View {
+    pub fn truncate(&mut self, size_bytes: usize) {
+        self.size_bytes = self.size_bytes.min(size_bytes);
+    }
+}
+
 impl From<Vec<u8>> for View {
     fn from(bytes: Vec<u8>) -> Self {
         Self { size_bytes: bytes.len(), source: Arc::new(bytes) }

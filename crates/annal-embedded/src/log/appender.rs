@@ -84,15 +84,21 @@ impl Appender {
         let started = Instant::now();
         self.file.sync()?;
         if small && !grows {
-            let took = started.elapsed();
-            let first = self.sync_time == Duration::MAX;
-            self.sync_time = if first { took } else { (self.sync_time * 7 + took) / 8 };
+            self.note_sync_time(started.elapsed());
         }
         self.log.active.bytes = self.file.view(end)?;
         self.end = end;
         self.pending.clear();
         self.pending.shrink_to(BUFFER_KEPT_BYTES);
         Ok(())
+    }
+
+    /// Takes in how long a small overwrite took to sync. One stall counts for little.
+    pub fn note_sync_time(&mut self, took: Duration) {
+        self.sync_time = match self.sync_time {
+            Duration::MAX => took,
+            usual => ((usual * 7 + took.min(usual * 2)) / 8).min(took * 4),
+        };
     }
 
     fn zero_ahead(&mut self) {

@@ -66,21 +66,24 @@ impl Dictionary {
         if pays { templated } else { plain }
     }
 
-    /// Writes a record's body at the start of `room`, and gives its length.
+    /// Writes a record's body at the start of `room`, and gives its length. The payload is the
+    /// first `payload_bytes` of `bytes`.
     #[inline]
     pub fn expand(
         dictionaries: &[Self],
         coding: u8,
-        payload: &[u8],
+        bytes: &[u8],
+        payload_bytes: usize,
         room: &mut [u8],
     ) -> Option<usize> {
+        let payload = bytes.get(..payload_bytes)?;
         if coding == VERBATIM {
             room.get_mut(..payload.len())?.copy_from_slice(payload);
             return Some(payload.len());
         }
         let dictionary = dictionaries.get(usize::from(coding % BY_TEMPLATE))?;
         if coding >= BY_TEMPLATE {
-            return dictionary.template.decode(payload, room);
+            return dictionary.template.decode(bytes, room);
         }
         lz4::decompress_with_dict(payload, room, &dictionary.samples).ok()
     }

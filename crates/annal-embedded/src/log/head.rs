@@ -102,14 +102,16 @@ impl HeadFile {
         self.file.write_at(0, &self.slot)
     }
 
-    pub fn sync(&mut self, head: Checkpoint) -> io::Result<()> {
-        if self.synced != Some(head) {
+    /// Says whether there was anything to sync.
+    pub fn sync(&mut self, head: Checkpoint) -> io::Result<bool> {
+        let is_behind = self.synced != Some(head);
+        if is_behind {
             encode(&mut self.slot, head);
             self.file.write_at(SLOT_BYTES, &self.slot)?;
             self.file.sync()?;
             self.synced = Some(head);
         }
-        Ok(())
+        Ok(is_behind)
     }
 }
 

@@ -21,7 +21,9 @@ pub(crate) struct Record<'a> {
     data_bytes: usize,
     dictionaries: &'a [Dictionary],
     coding: u8,
-    payload: &'a [u8],
+    /// The payload, and whatever may be read after it.
+    rest: &'a [u8],
+    payload_bytes: usize,
 }
 
 impl<'a> Record<'a> {
@@ -44,7 +46,23 @@ impl<'a> Record<'a> {
         let dictionaries = &segment.dictionaries;
         let recorded_at = Timestamp::from_micros(micros);
         let header = Header { position, version, recorded_at, mark, flags: Flags(flags) };
-        Some(Self { header, end, body_bytes, data_bytes, dictionaries, coding, payload: input.0 })
+        let payload_bytes = input.0.len();
+        let rest = bytes.get(end - payload_bytes..)?;
+        Some(Self {
+            header,
+            end,
+            body_bytes,
+            data_bytes,
+            dictionaries,
+            coding,
+            rest,
+            payload_bytes,
+        })
+    }
+
+    /// Keeps [`Self::unpack`] from reading past the record, where the file may be cut meanwhile.
+    pub fn confined(self) -> Self {
+        Self { rest: self.rest.get(..self.payload_bytes).unwrap_or_default(), ..self }
     }
 
     /// Adds the event to `batch`, and says whether it could.
@@ -52,8 +70,14 @@ impl<'a> Record<'a> {
     #[must_use]
     pub fn unpack(&self, batch: &mut Batch) -> bool {
         batch.push_body(self.header, self.data_bytes, self.body_bytes, |room| {
-            Dictionary::expand(self.dictionaries, self.coding, self.payload, room)
-                == Some(self.body_bytes)
+            let length = Dictionary::expand(
+                self.dictionaries,
+                self.coding,
+                self.rest,
+                self.payload_bytes,
+                room,
+            );
+            length == Some(self.body_bytes)
         })
     }
 }

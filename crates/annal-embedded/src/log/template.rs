@@ -10,7 +10,7 @@ use annal_core::bytes::{Input, put_field, put_varint};
 const LONGEST_VALUE: usize = 127;
 /// Codes from here on name one of the gap's common values.
 const FIRST_COMMON: u8 = 128;
-/// Comes before a code when only the start of the text is there, with the length that is.
+/// Only the start of the text is there. Its length and the real code are spelled out.
 const PART_OF_TEXT: u8 = 255;
 const COMMON_VALUES: usize = 16;
 /// A text is found by its first bytes, and shorter ones save nothing.
@@ -45,6 +45,14 @@ struct Value {
 }
 
 impl Value {
+    #[inline]
+    fn is(&self, bytes: &[u8]) -> bool {
+        // The first two tests settle nearly every case without a call.
+        usize::from(self.length) == bytes.len()
+            && self.padded.first() == bytes.first()
+            && self.padded.starts_with(bytes)
+    }
+
     #[inline]
     fn new(bytes: &[u8]) -> Option<Self> {
         (bytes.len() <= VALUE_WIDTH)
@@ -100,10 +108,9 @@ impl Template {
     fn learn_values(&mut self, samples: &[&[u8]]) {
         let mut counts = vec![BTreeMap::<Value, usize>::new(); self.steps.len()];
         for sample in samples {
-            let mut gaps = counts.iter_mut();
-            self.split(sample, |_, _, value| {
+            self.split(sample, |number, _, _, value| {
                 if let Some((counts, value)) =
-                    gaps.next().zip(Value::new(value).filter(|value| value.length > 0))
+                    counts.get_mut(number).zip(Value::new(value).filter(|value| value.length > 0))
                 {
                     *counts.entry(value).or_default() += 1;
                 }
@@ -120,9 +127,13 @@ impl Template {
         }
     }
 
-    /// Calls `visit` with each step, how much of its text `body` has there, and the value after it.
+    /// Calls `visit` with each step's number, the step, how much of its text `body` has there, and the value after it.
     #[inline]
-    fn split(&self, mut body: &[u8], mut visit: impl FnMut(&Step, usize, &[u8])) -> Option<()> {
+    fn split(
+        &self,
+        mut body: &[u8],
+        mut visit: impl FnMut(usize, &Step, usize, &[u8]),
+    ) -> Option<()> {
         for (number, step) in self.steps.iter().enumerate() {
             let present = if body.starts_with(&step.text) {
                 step.text.len()
@@ -134,63 +145,62 @@ impl Template {
                 Some(next) => find_anchor(body, &next.text).unwrap_or(0),
                 None => Some(body.len()).filter(|&length| length <= LONGEST_VALUE)?,
             };
-            visit(step, present, body.split_off(..length)?);
+            visit(number, step, present, body.split_off(..length)?);
         }
         (!self.steps.is_empty()).then_some(())
     }
 
-    /// Replaces `out` with each step's code and any value that it spells out, if `body` fits.
+    /// Replaces `out` with a code for each step and then what those spell out, if `body` fits.
     pub fn encode(&self, body: &[u8], out: &mut Vec<u8>) -> Option<()> {
         out.clear();
-        self.split(body, |step, present, value| {
-            if present < step.text.len() {
-                out.extend_from_slice(&[PART_OF_TEXT, present as u8]);
+        out.resize(self.steps.len(), PART_OF_TEXT);
+        self.split(body, |number, step, present, value| {
+            let common = step.common.iter().position(|common| common.is(value));
+            let code = common.map_or(value.len() as u8, |common| FIRST_COMMON + common as u8);
+            match out.get_mut(number) {
+                Some(room) if present == step.text.len() => *room = code,
+                _ => out.extend_from_slice(&[present as u8, code]),
             }
-            let wanted = if step.common.is_empty() { None } else { Value::new(value) };
-            match wanted.and_then(|wanted| step.common.iter().position(|common| *common == wanted))
-            {
-                Some(number) => out.push(FIRST_COMMON + number as u8),
-                None => {
-                    out.push(value.len() as u8);
-                    out.extend_from_slice(value);
-                }
+            if common.is_none() {
+                out.extend_from_slice(value);
             }
         })
     }
 
     /// Writes the body at the start of `room`, and gives its length. Bytes after it may be changed.
+    /// It is quicker if `payload` goes on past its end, with anything.
     #[inline]
-    pub fn decode(&self, payload: &[u8], room: &mut [u8]) -> Option<usize> {
-        let (mut input, mut end) = (Input(payload), 0);
-        for step in &self.steps {
-            let (mut code, mut present) = (input.byte()?, step.text.len());
-            if present <= TEXT_WIDTH {
-                *room.get_mut(end..)?.first_chunk_mut()? = step.padded_text;
-            } else {
-                let count = present.min(room.len().checked_sub(end)?);
-                room.get_mut(end..end + count)?.copy_from_slice(step.text.get(..count)?);
-            }
+    pub fn decode(&self, payload: &[u8], mut room: &mut [u8]) -> Option<usize> {
+        let room_bytes = room.len();
+        let (codes, mut spelled) = payload.split_at_checked(self.steps.len())?;
+        for (step, &code) in self.steps.iter().zip(codes) {
+            let (mut code, mut present) = (code, step.text.len());
             if code == PART_OF_TEXT {
-                present = present.min(input.byte()?.into());
-                code = input.byte()?;
+                let (&[part, real_code], rest) = spelled.split_first_chunk()?;
+                (present, code, spelled) = (part.into(), real_code, rest);
             }
-            end += present;
-            let room = room.get_mut(end..)?;
-            if let Some(number) = code.checked_sub(FIRST_COMMON) {
+            if present <= TEXT_WIDTH {
+                *room.first_chunk_mut()? = step.padded_text;
+            } else {
+                room.get_mut(..present)?.copy_from_slice(step.text.get(..present)?);
+            }
+            room = room.get_mut(present..)?;
+            let length = if let Some(number) = code.checked_sub(FIRST_COMMON) {
                 let value = step.common.get(usize::from(number))?;
                 *room.first_chunk_mut()? = value.padded;
-                end += usize::from(value.length);
-                continue;
-            }
-            let length = usize::from(code);
-            match input.0.first_chunk::<TEXT_WIDTH>() {
-                Some(wide) if length <= TEXT_WIDTH => *room.first_chunk_mut()? = *wide,
-                _ => room.get_mut(..length)?.copy_from_slice(input.0.get(..length)?),
-            }
-            input.take(length)?;
-            end += length;
+                usize::from(value.length)
+            } else {
+                let length = usize::from(code);
+                match spelled.first_chunk::<TEXT_WIDTH>() {
+                    Some(wide) if length <= TEXT_WIDTH => *room.first_chunk_mut()? = *wide,
+                    _ => room.get_mut(..length)?.copy_from_slice(spelled.get(..length)?),
+                }
+                spelled = spelled.get(length..)?;
+                length
+            };
+            room = room.get_mut(length..)?;
         }
-        Some(end)
+        Some(room_bytes - room.len())
     }
 
     pub fn put(&self, out: &mut Vec<u8>) {

@@ -52,7 +52,7 @@ impl<'a> Walk<'a> {
         Ok(self.end)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self) -> Outcome<Record<'a>> {
         if self.position == self.beyond_segment {
             *self = Self::seek(self.log, self.position)?;
@@ -68,7 +68,7 @@ impl<'a> Walk<'a> {
 
     /// Adds the next event to `batch`.
     pub fn next_into(&mut self, batch: &mut Batch) -> Outcome<()> {
-        if self.next()?.unpack(batch) { Ok(()) } else { Err(self.damage_in_last()) }
+        if self.next()?.confined().unpack(batch) { Ok(()) } else { Err(self.damage_in_last()) }
     }
 
     #[cold]

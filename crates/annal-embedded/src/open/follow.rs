@@ -96,7 +96,9 @@ impl Follower {
         }
         drop(tail);
         (reached == head).then_some(())?;
-        (self.place.published, self.place.next_offset) = (published, Some(walk.end));
+        let end = walk.end;
+        log.active.bytes.truncate(end);
+        (self.place.published, self.place.next_offset) = (published, Some(end));
         self.engine.publish(|snapshot| (snapshot.head, snapshot.log) = (head, log));
         Some(())
     }
@@ -115,7 +117,9 @@ fn load(
         Err(fault) => return Err(fault),
     };
     let notices = std::mem::take(&mut loader.notices);
-    let (snapshot, tail) = loader.finish()?;
+    let (mut snapshot, tail) = loader.finish()?;
+    // Reads look a little past a record, and the writer may cut off what follows the last.
+    snapshot.log.active.bytes.truncate(next_offset.unwrap_or(usize::MAX));
     let active = disk.open(&found.log.active.name.path(), false)?;
     let place = Place { published: found.published, tail, active, next_offset };
     Ok(Some((Snapshot { obstacle, ..snapshot }, place, notices)))

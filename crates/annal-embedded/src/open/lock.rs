@@ -9,7 +9,7 @@ use std::{
 
 use annal_core::{Error, Result};
 
-const FILE: &str = "lock";
+pub(super) const FILE: &str = "lock";
 /// Long enough for a command-line append or a reader's recovery to finish.
 const PATIENCE: Duration = Duration::from_secs(1);
 

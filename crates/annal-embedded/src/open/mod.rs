@@ -36,9 +36,29 @@ fn disk_at(folder: &Path) -> Arc<dyn Disk> {
 }
 
 pub(crate) fn writer(folder: &Path, options: &Options) -> Result<(Writer, WriterLock)> {
+    refuse_foreign_folder(folder)?;
     SystemDisk::create_folder(folder).map_err(Error::unavailable)?;
     let lock = WriterLock::take(folder)?;
     Ok((recover_at(folder, options)?, lock))
+}
+
+/// A mistyped path must not scatter a store's files among someone's own.
+fn refuse_foreign_folder(folder: &Path) -> Outcome<()> {
+    let disk = disk_at(folder);
+    let names = disk.list("")?;
+    let is_begun = names.iter().any(|name| [lock::FILE, log::head::PATH].contains(&name.as_str()));
+    // A new volume or checkout has these.
+    let foreign = names.iter().filter(|name| !name.starts_with('.') && *name != "lost+found").min();
+    match foreign {
+        Some(name) if !is_begun && log::Log::newest(&*disk)?.is_none() => {
+            let message = format!(
+                "{} holds {name:?} and no store; a new store needs an empty folder",
+                folder.display()
+            );
+            Err(Error::invalid("store", message).into())
+        }
+        _ => Ok(()),
+    }
 }
 
 fn recover_at(folder: &Path, options: &Options) -> Outcome<Writer> {

@@ -161,9 +161,10 @@ impl Story<'_> {
         // The backend checks requests before the writer sees them.
         let is_valid = |chain: &Vec<Append>| chain.iter().all(|append| append.check().is_ok());
         let chains: Vec<_> = chains.into_iter().filter(is_valid).collect();
-        let mut group: Vec<_> = chains.iter().cloned().map(Work::Chain).collect();
-        let answers = writer.commit(group.iter_mut());
-        if answers.iter().flatten().any(|answer| matches!(answer, Err(Error::Unavailable { .. }))) {
+        let answers: Vec<_> =
+            chains.iter().map(|chain| writer.stage(&mut Work::Chain(chain.clone()))).collect();
+        let is_refused = |answer: &_| matches!(answer, Err(Error::Unavailable { .. }));
+        if writer.settle().is_err() || answers.iter().flatten().any(is_refused) {
             self.unanswered = chains;
             return;
         }

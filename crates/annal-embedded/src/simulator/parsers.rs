@@ -32,7 +32,8 @@ fn commit(writer: &mut Writer, number: u64) {
     };
     let events = [event(number % 5).id(Uuid::from_u64_pair(0, number)), event(number % 3)];
     let append = Append::new(events).key(format!("key-{number}")).unless(Query::tag("blue"), 0);
-    writer.commit([Work::Chain(vec![append])].iter_mut());
+    writer.stage(&mut Work::Chain(vec![append]));
+    _ = writer.settle();
 }
 
 fn build() -> SimulatedDisk {

@@ -3,8 +3,12 @@
 mod check;
 mod committer;
 mod indexer;
+mod queue;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use annal_core::{
     Append, Batch, Checkpoint, Clock, Error, Flags, Header, Mark, Receipt, Replica, Result,
@@ -45,6 +49,8 @@ pub(crate) struct Writer {
     head_file: HeadFile,
     /// The last event staged.
     last: Header,
+    /// When the group that is being staged began.
+    group_time: Option<Timestamp>,
     staged_offsets: Vec<u32>,
     batch: Batch,
     clock: Arc<dyn Clock>,
@@ -75,6 +81,7 @@ impl Writer {
             appender,
             head_file,
             last,
+            group_time: None,
             staged_offsets: Vec::new(),
             batch: Batch::default(),
             clock,
@@ -88,42 +95,16 @@ impl Writer {
         self.appender.sync_time
     }
 
-    /// Applies a group in order. No answer, not even a conflict, is given before all that it rests
-    /// on is durable.
-    pub fn commit<'a>(&mut self, group: impl Iterator<Item = &'a mut Work>) -> Vec<Answers> {
-        if let Some(failure) = &self.failure {
+    /// Applies `work` after what is already staged. Its answers must wait for [`Self::settle`].
+    pub fn stage(&mut self, work: &mut Work) -> Answers {
+        if let Some(failure) = self.failure.as_ref().filter(|_| self.group_time.is_none()) {
             let message = format!("the store takes no writes until it is reopened: {failure}");
-            return group.map(|_| vec![Err(Error::unavailable(&message))]).collect();
+            return vec![Err(Error::unavailable(message))];
         }
-        self.snapshot = self.engine.snapshot();
-        let now = self.clock.now();
-        let mut answers: Vec<_> = group.map(|work| self.stage(work, now)).collect();
-        _ = self.flush();
-        if let Some(failure) = &self.failure {
-            answers.fill(vec![Err(Error::outcome_unknown(failure))]);
-        }
-        answers
-    }
-
-    /// Makes the published head durable too, which narrows what recovery has to take on trust.
-    pub fn sync_head(&mut self) -> Result<()> {
-        let head = self.snapshot.head;
-        self.guarded(|writer| Ok(writer.head_file.sync(head)?)).map_err(Error::from)
-    }
-
-    pub fn close(&mut self) -> Result<()> {
-        if self.failure.is_some() {
-            return Ok(());
-        }
-        self.guarded(|writer| Ok(writer.appender.trim()?))?;
-        // A short tail is quicker to read again than to keep as a file.
-        if self.tail.read().offsets.len() > self.engine.builder.tuning.tail_events / 32 {
-            self.guarded(Self::start_tail)?;
-        }
-        self.sync_head()
-    }
-
-    fn stage(&mut self, work: &mut Work, now: Timestamp) -> Answers {
+        let now = *self.group_time.get_or_insert_with(|| {
+            self.snapshot = self.engine.snapshot();
+            self.clock.now()
+        });
         let chain = match work {
             Work::Chain(chain) => chain,
             Work::Replica(replica) => return vec![self.stage_replica(replica)],
@@ -138,6 +119,40 @@ impl Writer {
             }
         }
         answers
+    }
+
+    /// Makes the staged group durable. An error replaces every answer to it, since even a conflict
+    /// may rest on an event of the same group.
+    pub fn settle(&mut self) -> Result<()> {
+        if self.group_time.take().is_none() {
+            return Ok(());
+        }
+        _ = self.flush();
+        self.failure.as_ref().map_or(Ok(()), |failure| Err(Error::outcome_unknown(failure)))
+    }
+
+    /// Makes the published head durable too, which narrows what recovery has to take on trust.
+    pub fn sync_head(&mut self) -> Result<()> {
+        Ok(self.guarded(|writer| {
+            let started = Instant::now();
+            // A writer of only large appends learns here how fast the disk is.
+            if writer.head_file.sync(writer.snapshot.head)? {
+                writer.appender.note_sync_time(started.elapsed());
+            }
+            Ok(())
+        })?)
+    }
+
+    pub fn close(&mut self) -> Result<()> {
+        if self.failure.is_some() {
+            return Ok(());
+        }
+        self.guarded(|writer| Ok(writer.appender.trim()?))?;
+        // A short tail is quicker to read again than to keep as a file.
+        if self.tail.read().offsets.len() > self.engine.builder.tuning.tail_events / 32 {
+            self.guarded(Self::start_tail)?;
+        }
+        self.sync_head()
     }
 
     fn stage_append(&mut self, append: &mut Append, now: Timestamp) -> Result<Receipt> {

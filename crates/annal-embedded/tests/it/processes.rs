@@ -113,6 +113,15 @@ async fn a_second_writer_is_told_who_holds_the_store_and_a_reader_cannot_write_o
 }
 
 #[tokio::test]
+async fn a_store_is_not_made_among_other_files() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("notes.txt"), "mine").unwrap();
+    let message = writer(folder.path()).await.err().unwrap().to_string();
+    assert!(message.contains("\"notes.txt\" and no store"), "{message}");
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[tokio::test]
 async fn a_reader_finds_the_events_that_a_power_cut_left_above_the_published_head() {
     let folder = tempfile::tempdir().unwrap();
     let store = Embedded::open(folder.path(), Default::default()).await.unwrap();
