@@ -40,7 +40,7 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Row>> {
         })?;
     let mut places = [0; COLUMNS.len()];
     for (place, name) in places.iter_mut().zip(COLUMNS) {
-        let mut found = header.iter().enumerate().filter(|(_, it)| it.eq_ignore_ascii_case(name));
+        let mut found = header.iter().enumerate().filter(|(_, it)| is_named(it, name));
         *place = found.next().with_context(|| format!("the header has no column {name:?}"))?.0;
         ensure!(found.next().is_none(), "the header has two columns {name:?}");
     }
@@ -70,10 +70,14 @@ fn find_header(text: &str, delimiter: u8) -> Option<(StringRecord, Records<'_>)>
     let mut format = csv::ReaderBuilder::new();
     format.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
     let mut records = format.from_reader(text.as_bytes()).into_records();
-    let is_column = |field: &&str| COLUMNS.iter().any(|name| field.eq_ignore_ascii_case(name));
+    let is_column = |field: &&str| COLUMNS.iter().any(|name| is_named(field, name));
     let mut first_rows = records.by_ref().take(HEADER_WITHIN_ROWS).flatten();
     let header = first_rows.find(|record| record.iter().filter(is_column).count() > 1)?;
     Some((header, records))
+}
+
+fn is_named(heading: &str, name: &str) -> bool {
+    heading.replace(' ', "_").eq_ignore_ascii_case(name)
 }
 
 /// The reader places a record before the empty lines that it skipped to reach it.
@@ -93,7 +97,10 @@ fn parse(record: &StringRecord, width: usize, places: [usize; 5]) -> Result<(u64
         record.len()
     );
     // An unclosed quote would otherwise swallow the rows after it without a word.
-    ensure!(!record.as_slice().contains('\n'), "a quoted field runs on to the next line");
+    let is_row =
+        |line: &str| line.bytes().filter(|it| DELIMITERS.contains(it)).count() + 1 >= COLUMNS.len();
+    let swallows = record.iter().any(|field| field.lines().skip(1).any(is_row));
+    ensure!(!swallows, "a quoted field runs on into the next row");
     let [id, account, date, kind, amount] =
         places.map(|place| record.get(place).unwrap_or_default());
     let id = parse_number(id).context("trans_id")?;

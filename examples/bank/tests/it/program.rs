@@ -1,7 +1,7 @@
 use super::Bank;
 
 const HEADER: &str = "\"trans_id\";\"account_id\";\"date\";\"type\";\"amount\";\"note\"\r\n";
-const ROWS: &str = "1;10;930101;\"PRIJEM\";700.00;\r\n2;9;930102;\"VYDAJ\";0.50;\r\n3;10;930201;\"VYBER\";20.10;\r\n";
+const ROWS: &str = "1;10;930101;\"PRIJEM\";700.00;\r\n2;9;930102;\"VYDAJ\";0.50;\"two\r\nlines\"\r\n3;10;930201;\"VYBER\";20.10;\r\n";
 const BALANCES: &str = "account_id,balance\n9,-0.50\n10,679.90\n";
 
 #[track_caller]
@@ -49,7 +49,7 @@ fn loading_twice_posts_once_and_balances_go_by_account_number() {
 #[test]
 fn a_file_as_a_spreadsheet_saves_it_holds_the_same_transactions() {
     let bank = loaded();
-    let text = "\u{feff}Statement\r\r Amount \tTYPE\tdate\taccount_id\ttrans_id\r700\tprijem\t1993-01-01\t010\t1\r\t\t\t\t\r0,5\tVYDAJ\t930102\t9\t2";
+    let text = "\u{feff}Statement\r\r Amount \tTYPE\tdate\tAccount Id\ttrans_id\r700\tprijem\t1993-01-01\t010\t1\r\t\t\t\t\r0,5\tVYDAJ\t930102\t9\t2";
     let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(load(&bank, utf16, 0), "0 rows posted, 2 already there\n");
 }
@@ -57,15 +57,15 @@ fn a_file_as_a_spreadsheet_saves_it_holds_the_same_transactions() {
 #[test]
 fn a_bad_row_anywhere_is_named_and_nothing_is_posted() {
     for (row, expected) in [
-        ("4;9;930102;VYDAJ;1,234;", "line 6: amount: \"1,234\" is not like"),
-        ("4;9;930102;VYDAJ;-5;", "line 6: amount"),
+        ("4;9;930102;VYDAJ;1,234;", "line 7: amount: \"1,234\" is not like"),
+        ("4;9;930102;VYDAJ;-5;", "line 7: amount"),
         ("4;9;930102;VYDAJ;999999999999999999;", "too large"),
-        ("4;9;930230;VYDAJ;5;", "line 6: date"),
-        ("4;9;930102;FEE;5;", "line 6: type"),
-        ("4;;930102;VYDAJ;5;", "line 6: account_id"),
-        ("4;9;930102;VYDAJ;5", "line 6: has 5 fields"),
-        ("4;9;930102;VYDAJ;5;\"open\r\n5;9;930102;VYDAJ;5;", "line 6: a quoted field runs on"),
-        ("2;9;930102;VYDAJ;5;", "line 6: trans_id 2 is another transaction on line 3"),
+        ("4;9;930230;VYDAJ;5;", "line 7: date"),
+        ("4;9;930102;FEE;5;", "line 7: type"),
+        ("4;;930102;VYDAJ;5;", "line 7: account_id"),
+        ("4;9;930102;VYDAJ;5", "line 7: has 5 fields"),
+        ("4;9;930102;VYDAJ;5;\"open\r\n5;9;930102;VYDAJ;5;", "line 7: a quoted field runs on"),
+        ("2;9;930102;VYDAJ;5;", "line 7: trans_id 2 is another transaction on line 3"),
     ] {
         let bank = Bank::new();
         let message = load(&bank, [HEADER, ROWS, "\r\n", row].concat(), 1);
