@@ -1,6 +1,6 @@
 //! A command as its caller sees it: the request, and the answer.
 
-use std::{panic::resume_unwind, sync::Arc};
+use std::{mem, panic::resume_unwind, sync::Arc};
 
 use annal_core::{
     Error, Expected, Fingerprint, IdempotencyKey, Query, Receipt, Refusal, Result, Timestamp,
@@ -174,35 +174,24 @@ impl<B: Boundary> Command<B> {
         Ok(Arc::new(wrapped))
     }
 
+    /// Borrows, so that the command is held only once in a future that is allocated for each.
     async fn send(
-        self,
+        &mut self,
         wrapped: Option<Arc<Wrapped>>,
         span: &Span,
     ) -> Result<(Receipt, DoneFor<B>)> {
-        let streams = self.streams()?;
-        let key = match &self.key {
-            Some((key, request)) => Some(idempotency_key(key, request, &streams)?),
-            None => None,
-        };
-        let (store, boundary) = (&self.store, &self.boundary);
         let now = match self.occurred_at {
-            None if self.wants_time => store.backend().cells().now().await?,
+            None if self.wants_time => self.store.backend().cells().now().await?,
             given => given.unwrap_or_default(),
         };
-        let order = Order {
-            decision: self.decision,
-            now,
-            key,
-            metadata: self.metadata.to_payload()?,
-            occurred_at: self.occurred_at,
-            retries: self.retries,
-            wrapped,
-            span: span.clone(),
+        let answer = {
+            let order = self.order(now, wrapped, span)?;
+            run::submit(&self.store, &self.boundary, order)
         };
-        let (receipt, events, seen) = match run::submit(store, boundary, order).await {
+        let (receipt, events, seen) = match answer.await {
             Answer::Folded(receipt, events, seen) => (receipt, events, seen),
             Answer::Stored(receipt) => {
-                let read = Box::pin(read_back(store, boundary, &receipt)).await;
+                let read = Box::pin(read_back(&self.store, &self.boundary, &receipt)).await;
                 let (events, seen) = read.map_err(|cause| stored_but_unread(&receipt, &cause))?;
                 (receipt, events, seen)
             }
@@ -213,6 +202,29 @@ impl<B: Boundary> Command<B> {
         span.record("position", position);
         let (state, version) = (B::state(&seen), B::version(&seen));
         Ok((receipt, Done { events, state, version, position, duplicate }))
+    }
+
+    fn order(
+        &mut self,
+        now: Timestamp,
+        wrapped: Option<Arc<Wrapped>>,
+        span: &Span,
+    ) -> Result<Order<B>> {
+        let streams = self.streams()?;
+        let key = self.key.as_ref().map(|(key, request)| idempotency_key(key, request, &streams));
+        Ok(Order {
+            key: key.transpose()?,
+            metadata: self.metadata.to_payload()?,
+            decision: mem::replace(
+                &mut self.decision,
+                Box::new(|_, _| Err(Error::unavailable("already sent"))),
+            ),
+            now,
+            occurred_at: self.occurred_at,
+            retries: self.retries,
+            wrapped,
+            span: span.clone(),
+        })
     }
 
     /// The streams that it may write, once they are known to be valid.

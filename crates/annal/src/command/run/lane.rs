@@ -6,16 +6,13 @@
 
 use std::{
     collections::VecDeque,
-    future::poll_fn,
     mem,
-    pin::Pin,
-    task::{Context, Poll, Waker},
+    task::{Context, Waker},
 };
 
 use annal_core::Error;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::oneshot::{Receiver, error::RecvError};
 
 use super::{
     Answer,
@@ -56,20 +53,11 @@ impl<B: Boundary> Default for Lane<B> {
 }
 
 impl<B: Boundary> Lane<B> {
-    pub(super) async fn submit(
-        &self,
-        store: &Store,
-        boundary: &B,
-        job: Job<B>,
-        mut answer: Receiver<Answer<B>>,
-    ) -> Result<Answer<B>, RecvError> {
-        let Some((run, job)) = self.join(job) else { return answer.await };
-        let work = Box::pin(drain(store.clone(), Running(Some(boundary.clone())), job));
-        let mut leader = Leader { lane: self, run, unpolled: Some(work), is_parked: false };
-        poll_fn(|context| {
-            if leader.drive(context) { Poll::Pending } else { Pin::new(&mut answer).poll(context) }
-        })
-        .await
+    /// Queues the job. If that starts the loop, the caller must drive it.
+    pub(super) fn submit(&self, store: &Store, boundary: &B, job: Job<B>) -> Option<Leader<'_, B>> {
+        let (run, job) = self.join(job)?;
+        let work = Box::pin(drain(store.clone(), Running(Some(boundary.clone())), [job].into()));
+        Some(Leader { lane: self, run, unpolled: Some(work), is_parked: false })
     }
 
     /// Queues the job, or gives it back to start the loop with.
@@ -114,11 +102,11 @@ impl<B: Boundary> Lane<B> {
     }
 }
 
-async fn drain<B: Boundary>(store: Store, mut running: Running<B>, job: Job<B>) {
+async fn drain<B: Boundary>(store: Store, mut running: Running<B>, jobs: VecDeque<Job<B>>) {
     if let Some(boundary) = &running.0
         && let Some(lane) = boundary.lane()
     {
-        let mut runner = Runner::new(&store, boundary, job);
+        let mut runner = Runner::new(&store, boundary, jobs);
         while !runner.jobs.is_empty() {
             if runner.round().await > 1 {
                 // Lets those just answered send their next commands in time for the next chain.
@@ -147,7 +135,7 @@ impl<B: Boundary> Drop for Running<B> {
 }
 
 /// The caller that started the loop.
-struct Leader<'a, B: Boundary> {
+pub(super) struct Leader<'a, B: Boundary> {
     lane: &'a Lane<B>,
     run: u64,
     unpolled: Option<Work>,
@@ -156,7 +144,7 @@ struct Leader<'a, B: Boundary> {
 
 impl<B: Boundary> Leader<'_, B> {
     /// Polls the loop if it is still this caller's, and says whether it remains so.
-    fn drive(&mut self, context: &mut Context<'_>) -> bool {
+    pub fn drive(&mut self, context: &mut Context<'_>) -> bool {
         let Some(mut work) = self.take() else { return false };
         if work.as_mut().poll(context).is_ready() {
             return false;

@@ -5,6 +5,8 @@ mod job;
 mod lane;
 mod runner;
 
+use std::{future::poll_fn, pin::Pin, task::Poll};
+
 use annal_core::Error;
 use tokio::sync::oneshot;
 
@@ -17,24 +19,35 @@ pub(super) use self::{
 use super::Boundary;
 use crate::Store;
 
-pub(super) async fn submit<B: Boundary>(store: &Store, boundary: &B, order: Order<B>) -> Answer<B> {
-    let (reply, answer) = oneshot::channel();
+/// Not an `async fn`, which would keep room for the order in every command's future.
+pub(super) fn submit<B: Boundary>(
+    store: &Store,
+    boundary: &B,
+    order: Order<B>,
+) -> impl Future<Output = Answer<B>> {
+    let (reply, mut answer) = oneshot::channel();
     let job = Job { order, reply, conflicts: 0 };
-    let answer = if let Some(lane) = boundary.lane() {
-        lane.submit(store, boundary, job, answer).await
+    let mut leader = None;
+    if let Some(lane) = boundary.lane() {
+        leader = lane.submit(store, boundary, job);
     } else {
         // It holds gates, so it must go on whatever its caller does.
         let (store, boundary) = (store.clone(), boundary.clone());
         spawn(async move {
-            let mut runner = Runner::new(&store, &boundary, job);
+            let mut runner = Runner::new(&store, &boundary, [job].into());
             while !runner.jobs.is_empty() {
                 runner.round().await;
             }
         });
-        answer.await
-    };
-    let abandoned = "the command's task ended early: its Tokio runtime is gone, or it panicked";
-    answer.unwrap_or_else(|_| Answer::Failed(Error::outcome_unknown(abandoned)))
+    }
+    poll_fn(move |context| {
+        if leader.as_mut().is_some_and(|leader| leader.drive(context)) {
+            return Poll::Pending;
+        }
+        let abandoned = "the command's task ended early: its Tokio runtime is gone, or it panicked";
+        let failed = |_| Answer::Failed(Error::outcome_unknown(abandoned));
+        Pin::new(&mut answer).poll(context).map(|answer| answer.unwrap_or_else(failed))
+    })
 }
 
 /// With no runtime the work is dropped, which fails its commands.

@@ -29,8 +29,7 @@ pub(super) struct Runner<'a, B: Boundary> {
 }
 
 impl<'a, B: Boundary> Runner<'a, B> {
-    pub fn new(store: &'a Store, boundary: &'a B, job: Job<B>) -> Self {
-        let jobs = VecDeque::from([job]);
+    pub fn new(store: &'a Store, boundary: &'a B, jobs: VecDeque<Job<B>>) -> Self {
         Self { store, boundary, jobs, chain_commands: CHAIN_COMMANDS, is_stale: false }
     }
 

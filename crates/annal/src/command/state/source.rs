@@ -210,7 +210,7 @@ impl<A: Aggregate> Source<A> {
     fn weigh(self: &Arc<Self>, store: &Store, folded: &Folded<A>) {
         let mut kept = self.kept.lock();
         let (weighed_bytes, grown_bytes) =
-            (kept.state_bytes, folded.folded_bytes.saturating_sub(kept.measured_at_bytes));
+            (kept.state_bytes, folded.folded_bytes.abs_diff(kept.measured_at_bytes));
         if grown_bytes < BASE_BYTES + weighed_bytes / 4 {
             return;
         }
