@@ -141,7 +141,7 @@ impl Story<'_> {
                 }
                 10..18 => {
                     let engine = writer.engine.clone();
-                    let tended = engine.tend_index(1, &mut |_| {
+                    let tended = engine.tend_index(&mut |_| {
                         if self.unanswered.is_empty() && self.random.u8(..4) == 0 {
                             self.commit(writer);
                         }

@@ -41,7 +41,7 @@ fn build() -> SimulatedDisk {
     let mut writer = open(&disk).unwrap();
     for number in 0..40 {
         commit(&mut writer, number);
-        writer.engine.tend_index(1, &mut |_| Ok(())).unwrap();
+        writer.engine.tend_index(&mut |_| Ok(())).unwrap();
     }
     writer.close().unwrap();
     disk
@@ -80,7 +80,7 @@ pub fn edit_and_use(edits: &[u8]) {
     }
     if let Some(mut writer) = open(&disk) {
         (38..56).for_each(|number| commit(&mut writer, number));
-        _ = writer.engine.tend_index(1, &mut |_| Ok(()));
+        _ = writer.engine.tend_index(&mut |_| Ok(()));
         ask_everything(&writer.engine);
     }
     CHECKSUMS_ARE_OFF.set(false);

@@ -66,7 +66,7 @@ impl Committer {
 fn tend_index(engine: &Engine, is_closing: &AtomicBool) {
     loop {
         let is_last_round = is_closing.load(Ordering::SeqCst);
-        let tended = engine.tend_index(1, &mut |events| {
+        let tended = engine.tend_index(&mut |events| {
             if events > CLOSING_MERGE_EVENTS && is_closing.load(Ordering::SeqCst) {
                 return Err(Error::unavailable("the store is closing").into());
             }
