@@ -80,3 +80,16 @@ impl Deref for View {
         (*self.source).as_ref().get(..self.size_bytes).unwrap_or_default()
     }
 }
+
+/// Loads so many cache lines from each place. Nothing waits on the values, so the processor fetches
+/// them all at once, where code that uses them would meet one miss after another.
+#[inline]
+pub(crate) fn touch<'a>(places: impl Iterator<Item = (&'a [u8], usize)>, lines: usize) {
+    let mut touched = 0;
+    for (bytes, offset) in places {
+        for line in 0..lines {
+            touched ^= bytes.get(offset.wrapping_add(line * 64)).copied().unwrap_or(0);
+        }
+    }
+    std::hint::black_box(touched);
+}

@@ -149,6 +149,9 @@ impl Node {
         match self {
             Self::Everything => Ok(target),
             Self::Term { term, keys, passed } => {
+                if keys.is_empty() {
+                    scope.index.prefetch_filters(term);
+                }
                 scope.fill(term, target, keys)?;
                 *passed = 0;
                 Ok(keys.first().copied().unwrap_or(END))

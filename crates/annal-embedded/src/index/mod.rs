@@ -8,7 +8,7 @@ mod run;
 mod tail;
 mod term;
 
-use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use annal_core::{TermCount, TermList};
 use parking_lot::RwLock;
@@ -20,7 +20,10 @@ pub(crate) use self::{
     tail::Tail,
     term::{Kind, Term, each_term, id_name, key_name},
 };
-use crate::fault::{Fault, Outcome};
+use crate::{
+    disk::touch,
+    fault::{Fault, Outcome},
+};
 
 pub(crate) const FOLDER: &str = "index";
 
@@ -115,7 +118,7 @@ impl Index {
     /// Has the processor fetch every run's filter line for `term` at once, not one after another.
     pub fn prefetch_filters(&self, term: &Term) {
         let runs = self.parts.iter().filter_map(Part::as_run);
-        std::hint::black_box(runs.fold(0, |touched, run| touched ^ run.prefetch_filter(term)));
+        touch(runs.map(|run| run.filter_place(term)), 1);
     }
 
     /// A stream's version, counting events that are not durable yet.
@@ -153,12 +156,6 @@ impl Index {
             };
         }
         Ok(None)
-    }
-
-    /// The positions in `range` that have `term`.
-    pub fn positions_of(&self, term: Term, range: RangeInclusive<u64>) -> Cursor<'_> {
-        self.prefetch_filters(&term);
-        Cursor::of_term(self, term, range)
     }
 
     /// Names with their counts, up to position `last`.

@@ -1,10 +1,11 @@
 //! Filling one page with events.
 
-use std::{hint::black_box, ops::RangeInclusive};
+use std::ops::RangeInclusive;
 
 use annal_core::{Batch, Flags, Mark, limits::PAGE_BYTES};
 
 use crate::{
+    disk::touch,
     engine::Snapshot,
     fault::Outcome,
     index::Cursor,
@@ -13,7 +14,7 @@ use crate::{
 
 /// How many scattered records are asked of memory at once, so that their cache misses overlap.
 const FETCH_EVENTS: usize = 128;
-const CACHE_LINE_BYTES: usize = 64;
+const RECORD_LINES: usize = 3;
 
 pub(super) struct PageBuilder<'a> {
     snapshot: &'a Snapshot,
@@ -53,6 +54,7 @@ impl<'a> PageBuilder<'a> {
         let Snapshot { log, index, .. } = self.snapshot;
         let (mut positions, mut offsets) =
             (Vec::with_capacity(FETCH_EVENTS), Vec::with_capacity(FETCH_EVENTS));
+        let mut places = Vec::new();
         loop {
             let wanted = (self.limit - self.events.len() as u64).min(FETCH_EVENTS as u64) as usize;
             if wanted == 0 {
@@ -68,46 +70,38 @@ impl<'a> PageBuilder<'a> {
             let expected = if exhausted { positions.len() as u64 } else { u64::MAX };
             index.offsets(&positions, &mut offsets)?;
 
-            let (mut positions, mut offsets) = (positions.as_slice(), offsets.as_slice());
-            while let Some(&next) = positions.first() {
-                let (segment, beyond) = log.segment_of(next)?;
-                let held = segment.name.first_position..beyond;
-                let count =
-                    positions.iter().take_while(|position| held.contains(position)).count().max(1);
-                let here = positions.split_off(..count).zip(offsets.split_off(..count));
-                let (positions, offsets) = here.unwrap_or_default();
-                if !self.take_from(segment, positions, offsets, expected)? {
+            places.clear();
+            places.reserve(positions.len());
+            let mut current: Option<(&Segment, &[u8], u64)> = None;
+            for (&position, &offset) in positions.iter().zip(&offsets) {
+                let holds = |(segment, _, beyond): &(&Segment, _, u64)| {
+                    (segment.name.first_position..*beyond).contains(&position)
+                };
+                let (segment, bytes, beyond) = match current.filter(holds) {
+                    Some(current) => current,
+                    None => log
+                        .segment_of(position)
+                        .map(|(segment, beyond)| (segment, &*segment.bytes, beyond))?,
+                };
+                current = Some((segment, bytes, beyond));
+                places.push((segment, bytes, offset as usize));
+            }
+            touch(places.iter().map(|&(_, bytes, offset)| (bytes, offset)), RECORD_LINES);
+            for (&position, &(segment, bytes, offset)) in positions.iter().zip(&places) {
+                let damage = || segment.damage(offset, position);
+                let record =
+                    Record::parse(&segment.header, bytes, offset, position).ok_or_else(damage)?;
+                if !self.make_room(&record, expected) {
                     return Ok(true);
+                }
+                if !record.unpack(&mut self.events) {
+                    return Err(damage());
                 }
             }
             if exhausted {
                 return Ok(false);
             }
         }
-    }
-
-    /// Says whether there was room for them all.
-    fn take_from(
-        &mut self,
-        segment: &Segment,
-        positions: &[u64],
-        offsets: &[u32],
-        expected: u64,
-    ) -> Outcome<bool> {
-        let bytes = &*segment.bytes;
-        touch(bytes, offsets);
-        for (&position, &offset) in positions.iter().zip(offsets) {
-            let damage = || segment.damage(offset as usize, position);
-            let record = Record::parse(&segment.header, bytes, offset as usize, position)
-                .ok_or_else(damage)?;
-            if !self.make_room(&record, expected) {
-                return Ok(false);
-            }
-            if !record.unpack(&mut self.events) {
-                return Err(damage());
-            }
-        }
-        Ok(true)
     }
 
     /// Says whether `record` belongs on this page. The first one sizes it for `expected` like it.
@@ -125,13 +119,4 @@ impl<'a> PageBuilder<'a> {
         }
         true
     }
-}
-
-/// Loads the first few cache lines of each record. Nothing waits on the values, so the processor
-/// has many under way at once.
-fn touch(bytes: &[u8], offsets: &[u32]) {
-    let lines = offsets
-        .iter()
-        .flat_map(|&offset| (0..3).map(move |line| offset as usize + line * CACHE_LINE_BYTES));
-    black_box(lines.filter_map(|offset| bytes.get(offset)).fold(0, |touched, byte| touched ^ byte));
 }

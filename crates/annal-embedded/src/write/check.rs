@@ -95,7 +95,7 @@ impl Writer {
     ) -> Outcome<Option<Batch>> {
         let mut from = 1;
         while let Some(position) =
-            self.snapshot.index.positions_of(term.clone(), from..=self.last.position).next()?
+            Cursor::of_term(&self.snapshot.index, term.clone(), from..=self.last.position).next()?
         {
             if position > self.snapshot.head.position {
                 // A repeat within one group is rare, and simplest to answer from the disk.

@@ -33,7 +33,7 @@ impl<'a> Entry<'a> {
         put_field(out, self.payload);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(input: &mut Input<'a>) -> Option<Self> {
         Some(Self {
             shared: input.length()?,

@@ -19,13 +19,15 @@ use self::{
 pub(crate) use self::{scan::Scan, writer::RunWriter};
 use super::{Direction, FOLDER, Term};
 use crate::{
-    disk::View,
+    disk::{View, touch},
     fault::{Fault, Outcome},
     frame,
 };
 
 const LEAF: u8 = 0;
 const INNER: u8 = 1;
+/// The cache lines that most blocks span.
+const BLOCK_LINES: usize = 5;
 
 pub(crate) struct Run {
     footer: Footer,
@@ -94,10 +96,10 @@ impl Run {
         Ok(())
     }
 
-    /// Starts fetching the filter line that a look-up of `term` will need.
+    /// The place of the filter line that a look-up of `term` will need.
     #[inline]
-    pub fn prefetch_filter(&self, term: &Term) -> u8 {
-        self.bytes.get(self.filter_offset(term.hash)).copied().unwrap_or(0)
+    pub fn filter_place(&self, term: &Term) -> (&[u8], usize) {
+        (&self.bytes, self.filter_offset(term.hash))
     }
 
     /// How many events here have the term, and for a stream its version after them.
@@ -174,6 +176,7 @@ impl Run {
     ) -> Outcome<Option<Found<'_>>> {
         let mut offset = self.footer.root;
         loop {
+            touch([(&*self.bytes, offset)].into_iter(), BLOCK_LINES);
             let (level, mut entries, _) = self.block(offset)?;
             // How much of `term` the entry before matches. Knowing it saves putting terms together.
             let mut matched = 0;
