@@ -35,6 +35,8 @@ pub use typed::{DomainEvent, EventType, Metadata, decode, encode};
 
 #[cfg(doctest)]
 mod docs {
+    #[doc = include_str!("../../../README.md")]
+    mod readme {}
     #[doc = include_str!("../../../docs/commands.md")]
     mod commands {}
     #[doc = include_str!("../../../docs/decisions-across-streams.md")]
