@@ -8,6 +8,7 @@ mod build;
 mod command;
 mod consumer;
 mod projection;
+mod reactor;
 mod store;
 pub mod testkit;
 mod typed;
@@ -24,10 +25,15 @@ pub use command::{
     Aggregate, Aggregates, Boundary, Command, CommandInfo, CommandWrapper, Done, Load, Loaded,
     Matching, Stamp, Target,
 };
-pub use consumer::{Consumer, ConsumerKind, FailedEvent, Failure, HandlerError, Skip};
-pub use projection::{
-    Check, Difference, Fold, KeyedView, Projection, Projector, Sqlite, View, Watch,
+pub use consumer::{
+    Consumer, ConsumerKind, ConsumerState, ConsumerStatus, Consumers, FailedEvent, Failure,
+    HandlerError, Skip,
 };
+pub use projection::{
+    Check, Difference, Fold, KeyedView, Projection, Projector, SqlView, Sqlite, View, Watch,
+};
+pub use reactor::{Delivery, Group, Job, Parked, Reactor, Start};
+pub use rusqlite;
 pub use store::{Access, Reader, Store};
 #[doc(hidden)]
 pub use typed::json as __json;

@@ -34,6 +34,7 @@
 pub mod cases;
 mod harness;
 mod model;
+mod sink;
 mod suite;
 mod workload;
 
@@ -43,6 +44,7 @@ pub use harness::Harness;
 #[doc(hidden)]
 pub use harness::Subject;
 pub use model::{Model, read_all};
+pub use sink::check_row_sink;
 pub use workload::Workload;
 
 /// Runs one case, and turns a wait that never ends into a failure.

@@ -25,6 +25,13 @@ pub(crate) struct Kept<R> {
     pub value: R,
 }
 
+impl<R> Kept<R> {
+    /// Deletes it, unless it has changed since it was read.
+    pub fn deletion(&self) -> CellWrite {
+        CellWrite::delete(&self.key, CellGuard::Revision(self.revision))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
     format: u32,

@@ -19,7 +19,6 @@ use super::{
 };
 
 const DEATHS_BEFORE_CARE: u32 = 2;
-const STRIKES: u32 = 3;
 const CAREFUL_EVENTS: u32 = 10_000;
 /// A handler may be waiting for another consumer, so that one cannot wait for it for ever.
 const TURN_PATIENCE: Duration = Duration::from_secs(2);
@@ -54,6 +53,8 @@ pub(crate) struct CrashWatch {
 }
 
 impl CrashWatch {
+    pub const STRIKES: u32 = 3;
+
     /// Notes that `lane` of the session is about to handle what follows `position`.
     pub async fn begin(session: &Session, lane: &str, position: u64) -> Result<Self> {
         let key = cells::key::<Note>(session.name(), &format!("{}/{lane}", session.scope));
@@ -80,7 +81,7 @@ impl CrashWatch {
     pub async fn acquit(session: &Session) {
         let prefix = cells::key::<Note>(session.name(), &format!("{}/", session.scope));
         let notes = cells::list::<Note>(&session.store, &prefix).await.unwrap_or_default();
-        let cleared = notes.into_iter().filter(|note| note.value.strikes < STRIKES);
+        let cleared = notes.into_iter().filter(|note| note.value.strikes < Self::STRIKES);
         let writes: Vec<_> =
             cleared.map(|note| CellWrite::delete(note.key, CellGuard::Any)).collect();
         // A note that stays behind costs some speed at worst.
@@ -103,10 +104,15 @@ impl CrashWatch {
 
     /// The failure of an event that has ended the process too often.
     pub fn conviction(&self, event: Event<'_>) -> Option<Failure> {
-        (self.note.strikes >= STRIKES && self.note.suspect == Some(event.position())).then(|| {
-            let cause = format!("the process ended {STRIKES} times while it handled this event");
-            Failure { event: Some(event.into()), ..Failure::stop(cause) }
-        })
+        (self.note.strikes >= Self::STRIKES && self.note.suspect == Some(event.position())).then(
+            || {
+                let cause = format!(
+                    "the process ended {} times while it handled this event",
+                    Self::STRIKES
+                );
+                Failure { event: Some(event.into()), ..Failure::stop(cause) }
+            },
+        )
     }
 
     /// Runs the handler of the event at `position`, so that a death meanwhile is blamed on it.
@@ -116,7 +122,7 @@ impl CrashWatch {
         position: u64,
         handler: impl Future<Output = T>,
     ) -> Result<T> {
-        if !self.is_careful(position) || self.note.strikes >= STRIKES {
+        if !self.is_careful(position) || self.note.strikes >= Self::STRIKES {
             return Ok(handler.await);
         }
         let _own_turn = self.own_turn.lock().await;

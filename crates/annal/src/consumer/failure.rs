@@ -4,6 +4,7 @@ use std::{
     any::Any,
     fmt,
     panic::{AssertUnwindSafe, catch_unwind},
+    time::Duration,
 };
 
 use annal_core::{Checkpoint, Conflict, Error, Event, Mark};
@@ -19,15 +20,33 @@ const SCRUBBED_TEXT_MIN_BYTES: usize = 3;
 #[derive(Debug)]
 pub struct HandlerError {
     cause: Box<dyn std::error::Error + Send + Sync>,
+    pub(crate) advice: Advice,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Advice {
+    BackOff,
+    RetryAfter(Duration),
+    Park,
 }
 
 impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for HandlerError {
     fn from(cause: E) -> Self {
-        Self { cause: cause.into() }
+        Self { cause: cause.into(), advice: Advice::BackOff }
     }
 }
 
 impl HandlerError {
+    /// An error that no retry will mend, so a reactor parks the event at once.
+    pub fn permanent(cause: impl Into<Self>) -> Self {
+        Self { advice: Advice::Park, ..cause.into() }
+    }
+
+    /// An error after which a reactor waits for `delay` in place of its own back-off.
+    pub fn retry_after(delay: Duration, cause: impl Into<Self>) -> Self {
+        Self { advice: Advice::RetryAfter(delay), ..cause.into() }
+    }
+
     pub(crate) fn cause<E: std::error::Error + 'static>(&self) -> Option<&E> {
         self.cause.downcast_ref()
     }

@@ -110,9 +110,7 @@ impl Lease {
         let grants = || ended.iter().map(|lease| &lease.grant);
         let guard = cells::unchanged(grants().find(|grant| grant.key == key));
         let mut writes = vec![cells::set(&key, &value, guard)?];
-        for other in grants().filter(|grant| grant.key != key) {
-            writes.push(CellWrite::delete(&other.key, CellGuard::Revision(other.revision)));
-        }
+        writes.extend(grants().filter(|grant| grant.key != key).map(Kept::deletion));
         let revision = match cells::write::<Grant>(store, writes).await {
             Err(Error::Conflict(_)) => return Ok(None),
             answer => answer?,

@@ -6,20 +6,24 @@ mod crash;
 mod failure;
 mod handle;
 mod lease;
+mod operate;
 mod registration;
 mod runner;
 mod session;
+mod status;
 
 pub(crate) use self::{
     crash::CrashWatch,
-    failure::Remedy,
+    failure::{Advice, Remedy},
     lease::Lease,
     registration::Registration,
-    runner::{TICK, Work},
+    runner::{TICK, Work, back_off},
     session::Session,
 };
 pub use self::{
     failure::{FailedEvent, Failure, HandlerError},
     handle::Consumer,
+    operate::Consumers,
     registration::{ConsumerKind, Skip},
+    status::{ConsumerState, ConsumerStatus},
 };

@@ -16,7 +16,7 @@ use super::{
 
 /// How often a runner looks at its orders and its lease.
 pub(crate) const TICK: Duration = Duration::from_millis(250);
-/// How long work under way may take to finish once it is told to stop.
+/// How long work under way may take to finish at a shutdown.
 const GRACE: Duration = Duration::from_secs(10);
 const HANDLER_ATTEMPTS: u32 = 3;
 const FIRST_DELAY: Duration = Duration::from_millis(50);
@@ -122,10 +122,8 @@ impl Runner {
         self.session.publish(|progress| progress.halted = None);
         let Self { work, session, shutdown, nudge, lease, .. } = self;
         let stop_in_time = async {
-            tokio::select! {
-                () = shutting_down(shutdown) => drop(session.stop.send_replace(true)),
-                () = session.stopping() => {}
-            }
+            shutting_down(shutdown).await;
+            session.stop.send_replace(true);
             sleep(GRACE).await;
         };
         let outcome = tokio::select! {

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::consumer::Session;
 
-pub(super) const LISTED_DIFFERENCES: usize = 1000;
+const LISTED_DIFFERENCES: usize = 1000;
 const PAGE_ROWS: u64 = 2000;
 
 /// How a read model compares with a fresh replay of the same events.

@@ -48,12 +48,12 @@ pub(super) struct Generations {
 
 impl Generations {
     pub async fn new(projection: Projection, projector: Arc<dyn Projector>) -> Result<Self> {
-        let Projection { name, query, version } = &projection;
+        let Projection { name, query, version, shape } = &projection;
         let author = match version {
             Some(version) => format!("version {version}"),
             None => format!("build {}", crate::build::id()),
         };
-        let described = serde_json::json!([author, query.items, query.system]).to_string();
+        let described = serde_json::json!([author, query.items, query.system, shape]).to_string();
         let code = blake3::hash(described.as_bytes()).to_hex().chars().take(32).collect();
         let inherited = projector.sink().live(name).await?.map(|live| live.id);
         Ok(Self { projection, projector, code, inherited })

@@ -19,7 +19,7 @@ use self::generations::Generations;
 pub use self::{
     check::{Check, Difference},
     keyed::KeyedView,
-    sqlite::Sqlite,
+    sqlite::{SqlView, Sqlite},
     view::{View, Watch},
 };
 use crate::{
@@ -34,6 +34,8 @@ pub struct Projection {
     name: String,
     query: Query,
     version: Option<u32>,
+    /// Whatever else calls for a rebuild when it changes.
+    shape: String,
 }
 
 /// How a projection changes one kind of database. Implement it to give hand-written projections a
@@ -65,7 +67,7 @@ impl Projection {
     /// A projection of the events that match `query`. Its name is up to 48 small letters, digits,
     /// `_` and `-`, so that every database can name something after it.
     pub fn new(name: impl Into<String>, query: impl Into<Query>) -> Self {
-        Self { name: name.into(), query: query.into(), version: None }
+        Self { name: name.into(), query: query.into(), version: None, shape: String::new() }
     }
 
     /// Keeps the rows across builds of the program, until `version` or the query changes. Without

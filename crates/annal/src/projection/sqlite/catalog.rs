@@ -57,16 +57,22 @@ pub(super) fn live(sql: &Connection, projection: &str) -> Result<Option<Generati
     Ok(sql.prepare_cached(select)?.query_row([projection], generation).optional()?)
 }
 
+/// A generation that is new gets `id`, or else the next.
 pub(super) fn claim(
     sql: &Connection,
     projection: &str,
     edition: &str,
     token: u64,
+    id: Option<u64>,
 ) -> Result<Claim, Fault> {
-    let upsert = "INSERT INTO annal_generations (projection, edition, token) VALUES (?1, ?2, ?3)
+    let upsert = "INSERT INTO annal_generations (projection, edition, token, id)
+                  VALUES (?1, ?2, ?3, ?4)
                   ON CONFLICT DO UPDATE SET token = ?3 RETURNING *";
-    let Generation { id, checkpoint, .. } =
-        sql.query_row(upsert, (projection, edition, token.cast_signed()), generation)?;
+    let Generation { id, checkpoint, .. } = sql.query_row(
+        upsert,
+        (projection, edition, token.cast_signed(), id.map(u64::cast_signed)),
+        generation,
+    )?;
     Ok(Claim { projection: projection.to_owned(), generation: id, token, checkpoint })
 }
 

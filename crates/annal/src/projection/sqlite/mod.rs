@@ -1,7 +1,10 @@
 //! SQLite as a sink. All its work happens on blocking threads.
 
 mod catalog;
+mod copy;
 mod rows;
+mod sql_view;
+mod tables;
 
 use std::{
     path::{Path, PathBuf},
@@ -13,6 +16,7 @@ use annal_core::{Error, Result};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use tokio::sync::{Mutex, Semaphore};
 
+pub use self::sql_view::SqlView;
 use crate::Store;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);

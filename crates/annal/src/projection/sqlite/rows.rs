@@ -25,7 +25,7 @@ impl Sink for Sqlite {
     async fn claim(&self, projection: &str, edition: &str, token: u64) -> Result<Claim> {
         let (projection, edition) = (projection.to_owned(), edition.to_owned());
         self.write(move |sql| {
-            let claim = catalog::claim(sql, &projection, &edition, token)?;
+            let claim = catalog::claim(sql, &projection, &edition, token, None)?;
             let table = table(claim.generation);
             sql.execute_batch(&format!(
                 "CREATE TABLE IF NOT EXISTS {table}

@@ -42,3 +42,113 @@ async fn a_hundred_in_and_ninety_five_out_show_five_however_often_the_projector_
     assert_eq!(rows, [("item-1".to_owned(), Stock { units: 5, events: 195, gone: false })]);
     assert_eq!(store.head().await.unwrap().position, 195, "consumers add no events");
 }
+
+const MANY: u64 = 100_000;
+
+/// Counts events. A child is slow at it, so that it is always part-way through a batch.
+#[derive(Default, Serialize, Deserialize)]
+struct Count(u64);
+
+impl KeyedView for Count {
+    type Event = StockEvent;
+    const NAME: &str = "count";
+
+    fn query() -> impl Into<Query> {
+        Query::all()
+    }
+
+    fn apply(&mut self, _: &StockEvent, stored: Event<'_>) {
+        self.0 += 1;
+        if folder_if_child().is_none() {
+            assert!(stored.position() > 1, "it must resume rather than begin again");
+        } else if stored.position().is_multiple_of(100) {
+            std::thread::sleep(Duration::from_millis(30));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_count_that_is_killed_mid_batch_just_after_a_renewal_resumes_and_is_exact() {
+    if let Some(folder) = folder_if_child() {
+        let store = Store::open_for(folder, Access::Read).await.unwrap();
+        return store.view::<Count>().await.unwrap().catch_up().await.unwrap();
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path()).await.unwrap();
+    for _ in 0..MANY / 1000 {
+        store.append(Append::new((0..1000).map(|_| received("item-1", 1)))).await.unwrap();
+    }
+    let child = ChildTest::spawn(folder.path());
+    // Progress is reported by renewing the lease.
+    let reported = async || store.consumers().status("count").await.ok()?.rebuilt_to;
+    eventually(async || reported().await > Some(0)).await;
+    drop(child);
+    let status = store.consumers().status("count").await.unwrap();
+    assert_eq!(status.state, ConsumerState::Stopped);
+    assert!(status.rebuilt_to.is_some_and(|reached| reached > 0 && reached < MANY), "{status:?}");
+
+    let view = store.view::<Count>().await.unwrap();
+    view.catch_up().await.unwrap();
+    assert_eq!(view.get("item-1").await.unwrap().unwrap().0, MANY);
+}
+
+const FATAL_STATUS: i32 = 75;
+
+fn exit_at_five(stored: Event<'_>) -> bool {
+    stored.position() == 5 && std::process::exit(FATAL_STATUS)
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Fatal;
+
+impl KeyedView for Fatal {
+    type Event = StockEvent;
+    const NAME: &str = "fatal-view";
+
+    fn query() -> impl Into<Query> {
+        Query::all()
+    }
+
+    fn apply(&mut self, _: &StockEvent, stored: Event<'_>) {
+        exit_at_five(stored);
+    }
+}
+
+async fn run_fatal_consumers(folder: &Path) {
+    let store = Store::open_for(folder, Access::Read).await.unwrap();
+    let (outbox, start) = (Outbox::default(), Start::Beginning);
+    let stock = store.view::<Stock>().await.unwrap();
+    let bystander = outbox.fill(&store, reactor("bystander", start), |_| false).await;
+    let mailer =
+        outbox.fill(&store, reactor("fatal-mailer", start), |it| exit_at_five(it.event())).await;
+    let view = store.view::<Fatal>().await.unwrap();
+    Consumer::until_idle(&[&stock, &bystander, &mailer]).await.unwrap();
+    view.catch_up().await.unwrap_err();
+}
+
+#[tokio::test]
+async fn an_event_that_ends_the_process_is_named_after_a_few_deaths_and_others_go_on() {
+    if let Some(folder) = folder_if_child() {
+        return run_fatal_consumers(&folder).await;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path()).await.unwrap();
+    for index in 1..=8 {
+        receive(&store, &format!("item-{index}"), 1).await;
+    }
+    let mut statuses = (0..20).map(|_| ChildTest::spawn(folder.path()).0.wait().unwrap().code());
+    assert_eq!(statuses.find(|status| *status != Some(FATAL_STATUS)), Some(Some(0)));
+
+    let listed = store.consumers().list().await.unwrap();
+    let rows: Vec<_> =
+        listed.iter().map(|it| (&*it.name, it.error.as_deref(), it.parked)).collect();
+    let named = r#"version 1 of stream "item-5", at position 5: the process ended 3 times while it handled this event"#;
+    let expected = [
+        ("bystander", None, 0),
+        ("fatal-mailer", Some(named), 1),
+        ("fatal-view", Some(named), 0),
+        ("stock", None, 0),
+    ];
+    assert_eq!(rows, expected);
+    assert_eq!((listed[0].lag, listed[1].lag, listed[3].lag), (0, 0, 0));
+}

@@ -1,16 +1,25 @@
 //! Projections, reactors and the runner under them, with what their tests share.
 
+mod failures;
+mod groups;
 mod kills;
+mod reactors;
+mod rebuilds;
+mod sql;
 mod views;
 
 use std::{
     env,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
-use annal::{Append, Event, KeyedView, NewEvent, Query, Store};
+use annal::{
+    Append, Consumer, ConsumerState, Delivery, Event, KeyedView, NewEvent, Query, Reactor, Start,
+    Store,
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Event, Serialize, Deserialize)]
@@ -94,4 +103,84 @@ impl Drop for ChildTest {
 
 fn folder_if_child() -> Option<PathBuf> {
     env::var_os(CHILD_FOLDER).map(PathBuf::from)
+}
+
+/// A reactor to stock events that retries at once.
+fn reactor(name: &str, start: Start) -> Reactor {
+    Reactor::new(name, Query::category("item"), start).back_off(Duration::ZERO, Duration::ZERO)
+}
+
+/// The positions that a reactor has handled.
+#[derive(Clone, Default)]
+struct Outbox(Arc<Mutex<Vec<u64>>>);
+
+impl Outbox {
+    /// Runs `reactor` with a handler that fails where `fails` says so.
+    async fn fill(
+        &self,
+        store: &Store,
+        reactor: Reactor,
+        fails: impl Fn(&Delivery) -> bool + Send + Sync + 'static,
+    ) -> Consumer {
+        let sent = self.0.clone();
+        let handler = move |_: StockEvent, delivery: Delivery| {
+            std::future::ready(if fails(&delivery) {
+                Err("the mail bounced".into())
+            } else {
+                sent.lock().unwrap().push(delivery.event().position());
+                Ok(())
+            })
+        };
+        reactor.start(store, handler).await.unwrap()
+    }
+
+    fn sent(&self) -> Vec<u64> {
+        self.0.lock().unwrap().clone()
+    }
+
+    fn sorted(&self) -> Vec<u64> {
+        let mut sent = self.sent();
+        sent.sort_unstable();
+        sent
+    }
+}
+
+async fn state_becomes(store: &Store, name: &str, state: ConsumerState) -> annal::ConsumerStatus {
+    let consumers = store.consumers();
+    eventually(async || consumers.status(name).await.unwrap().state == state).await;
+    consumers.status(name).await.unwrap()
+}
+
+/// A view named `total` whose one row is `FACTOR` times the units received. Its version is
+/// `VERSION`, and it panics at `POISON` units.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Total<const VERSION: u32, const FACTOR: i64 = 1, const POISON: i64 = -1>(i64);
+
+impl<const VERSION: u32, const FACTOR: i64, const POISON: i64> KeyedView
+    for Total<VERSION, FACTOR, POISON>
+{
+    type Event = StockEvent;
+    const NAME: &str = "total";
+    const VERSION: Option<u32> = Some(VERSION);
+
+    fn query() -> impl Into<Query> {
+        Query::category("item")
+    }
+
+    fn key(_: &StockEvent, _: Event<'_>) -> Option<String> {
+        Some("all".to_owned())
+    }
+
+    fn apply(&mut self, event: &StockEvent, _: Event<'_>) {
+        if let StockEvent::Received { units } = event {
+            self.0 += units * FACTOR;
+            assert_ne!(*units, POISON, "cannot count that");
+        }
+    }
+}
+
+async fn total<const VERSION: u32, const FACTOR: i64, const POISON: i64>(
+    view: &annal::View<Total<VERSION, FACTOR, POISON>>,
+) -> i64 {
+    view.get("all").await.unwrap().unwrap().0
 }

@@ -145,3 +145,11 @@ async fn processes_with_a_database_each_all_keep_theirs_up_to_date() {
         assert_eq!(view.at_least(position).get("item-1").await.unwrap().unwrap().units, 3);
     }
 }
+
+#[tokio::test]
+async fn sqlite_keeps_the_sink_contract_in_a_file_and_in_memory() {
+    let folder = tempfile::tempdir().unwrap();
+    for sink in [Sqlite::open(folder.path().join("views")).await, Sqlite::memory().await] {
+        annal_core::conformance::check_row_sink(&sink.unwrap()).await;
+    }
+}

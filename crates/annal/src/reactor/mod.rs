@@ -1,0 +1,164 @@
+//! Side effects: each event at least once, in order within a stream, and never replayed unasked.
+
+mod courier;
+mod delivery;
+mod dispatcher;
+mod group;
+pub(crate) mod ledger;
+mod window;
+
+use std::{sync::Arc, time::Duration};
+
+use annal_core::{CellGuard, Error, Query, Result, limits};
+
+use self::{
+    courier::{Handler, Recipient},
+    dispatcher::Dispatch,
+    ledger::Ledger,
+};
+pub use self::{
+    delivery::Delivery,
+    group::{Group, Job},
+    ledger::{Parked, Start},
+};
+use crate::{
+    Consumer, ConsumerKind, DomainEvent, HandlerError, Store, consumer::Registration, decode,
+};
+
+/// A named subscription whose handler acts on the world.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> annal::Result<()> {
+/// # use annal::{Delivery, Event, Query, Reactor, Start, Store};
+/// # #[derive(Event, serde::Serialize, serde::Deserialize)] struct Paid { email: String }
+/// # let store = Store::open("memory:").await?;
+/// let mailer = Reactor::new("receipts", Query::types(["Paid"]), Start::Now)
+///     .start(&store, async |paid: Paid, delivery: Delivery| {
+///         println!("mail {} to {}", delivery.key(), paid.email);
+///         Ok(())
+///     })
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "nothing runs until it is started"]
+pub struct Reactor {
+    pub(crate) kind: ConsumerKind,
+    name: String,
+    query: Query,
+    start: Start,
+    concurrency: usize,
+    attempts: u32,
+    first_delay: Duration,
+    longest_delay: Duration,
+    timeout: Duration,
+    is_ordered: bool,
+    batch_events: usize,
+}
+
+impl Reactor {
+    /// A reactor to the events that match `query`. `start` counts only the first time that a
+    /// reactor of this name is started on a store; after that it goes on where it left off.
+    pub fn new(name: impl Into<String>, query: impl Into<Query>, start: Start) -> Self {
+        Self {
+            kind: ConsumerKind::Reactor,
+            name: name.into(),
+            query: query.into(),
+            start,
+            concurrency: 16,
+            attempts: 10,
+            first_delay: Duration::from_millis(200),
+            longest_delay: Duration::from_secs(30),
+            timeout: Duration::from_secs(60),
+            is_ordered: true,
+            batch_events: 1,
+        }
+    }
+
+    /// How many streams' events are handled at once, in place of 16.
+    pub fn concurrency(self, concurrency: usize) -> Self {
+        Self { concurrency, ..self }
+    }
+
+    /// How many times an event is tried before it is parked, in place of 10.
+    pub fn attempts(self, attempts: u32) -> Self {
+        Self { attempts, ..self }
+    }
+
+    /// The delay before a retry, which doubles from `first` to `longest`, in place of 0.2 to 30 s.
+    pub fn back_off(self, first: Duration, longest: Duration) -> Self {
+        Self { first_delay: first, longest_delay: longest, ..self }
+    }
+
+    /// How long an attempt may take before it counts as failed, in place of a minute.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Gives up the order within a stream: its events are handled side by side, and a parked one
+    /// holds back no other.
+    pub fn unordered(self) -> Self {
+        Self { is_ordered: false, ..self }
+    }
+
+    /// Starts it. Where it begins is on disk when this returns, so await it before the
+    /// application takes commands.
+    pub async fn start<E, F>(
+        self,
+        store: &Store,
+        handler: impl Fn(E, Delivery) -> F + Send + Sync + 'static,
+    ) -> Result<Consumer>
+    where
+        E: DomainEvent,
+        F: Future<Output = Result<(), HandlerError>> + Send + 'static,
+    {
+        let handler = Arc::new(handler);
+        let decoding = move |deliveries: Vec<Delivery>| {
+            let handler = handler.clone();
+            async move {
+                for delivery in deliveries {
+                    let events = decode::<E>(delivery.event())?;
+                    for (part, event) in events.enumerate() {
+                        handler(event, delivery.part(part)).await?;
+                    }
+                }
+                Ok(())
+            }
+        };
+        self.start_untyped(store, 1, decoding).await
+    }
+
+    /// Starts it with a handler that takes stored events, up to `batch_events` of one stream at a
+    /// time. When a batch fails, its first event is tried alone.
+    pub async fn start_untyped<F>(
+        self,
+        store: &Store,
+        batch_events: usize,
+        handler: impl Fn(Vec<Delivery>) -> F + Send + Sync + 'static,
+    ) -> Result<Consumer>
+    where
+        F: Future<Output = Result<(), HandlerError>> + Send + 'static,
+    {
+        let recipient = Handler::new(self.concurrency.min(window::EVENTS), handler);
+        Self { batch_events, ..self }.launch(store, Arc::new(recipient)).await
+    }
+
+    async fn launch(self, store: &Store, recipient: Arc<dyn Recipient>) -> Result<Consumer> {
+        let counts = [
+            ("concurrency", self.concurrency),
+            ("attempts", self.attempts as usize),
+            ("batch_events", self.batch_events),
+        ];
+        if let Some((field, _)) = counts.into_iter().find(|(_, count)| *count == 0) {
+            return Err(Error::invalid(field, "must be at least 1"));
+        }
+        limits::check("batch_events", self.batch_events, window::EVENTS, "events")?;
+        let name = self.name.clone();
+        let first = Ledger::at(self.start.resolve(store).await?).write(&name, CellGuard::Absent)?;
+        Registration::register(store, &name, self.kind, &self.query, vec![first]).await?;
+        // A ledger that has gone missing must stop the application, before it takes commands.
+        Ledger::load(store, &name).await?;
+        Consumer::spawn(store, &name, Arc::new(Dispatch { reactor: Arc::new(self), recipient }))
+            .await
+    }
+}
