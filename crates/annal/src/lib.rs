@@ -5,10 +5,16 @@
 extern crate self as annal;
 
 mod build;
+#[cfg(any(feature = "export", feature = "sql"))]
+mod columns;
 mod command;
 mod consumer;
+#[cfg(feature = "export")]
+pub mod export;
 mod projection;
 mod reactor;
+#[cfg(feature = "sql")]
+pub mod sql;
 mod store;
 pub mod testkit;
 mod typed;
@@ -34,7 +40,7 @@ pub use projection::{
 };
 pub use reactor::{Delivery, Group, Job, Parked, Reactor, Start};
 pub use rusqlite;
-pub use store::{Access, Reader, Store};
+pub use store::{Access, Names, Reader, Stats, Store};
 #[doc(hidden)]
 pub use typed::json as __json;
 pub use typed::{DomainEvent, EventType, Metadata, decode, encode};

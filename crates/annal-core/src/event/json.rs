@@ -69,14 +69,7 @@ fn put_payload(out: &mut Vec<u8>, name: &str, bytes: &[u8], is_json: bool) {
         return put(out, "_base64\":", BASE64_STANDARD.encode(bytes));
     }
     out.extend_from_slice(b"\":");
-    // JSON has no raw line break inside a string, and no two tokens that only one keeps apart.
-    let is_break = |byte: &u8| matches!(byte, b'\n' | b'\r');
-    // Without an early exit the search compiles to vector code, and most data has no break.
-    if bytes.iter().fold(false, |any, byte| any | is_break(byte)) {
-        bytes.split(is_break).for_each(|line| out.extend_from_slice(line));
-    } else {
-        out.extend_from_slice(bytes);
-    }
+    json::put_on_one_line(bytes, out);
 }
 
 impl NewEvent {

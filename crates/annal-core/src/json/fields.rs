@@ -47,7 +47,8 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub(crate) fn into_texts(self) -> impl Iterator<Item = (String, &'a str)> {
+    /// The fields that are left, in their order, each with its JSON text.
+    pub fn into_texts(self) -> impl Iterator<Item = (String, &'a str)> {
         self.0.into_iter()
     }
 }

@@ -43,6 +43,18 @@ pub(crate) fn check_depth(field: &str, json: &[u8]) -> Result<()> {
     limits::check(field, deepest, limits::JSON_DEPTH, "levels of nesting")
 }
 
+/// Adds JSON text to `out`, less its line breaks.
+pub fn put_on_one_line(bytes: &[u8], out: &mut Vec<u8>) {
+    // JSON has no raw line break inside a string, and no two tokens that only one keeps apart.
+    let is_break = |byte: &u8| matches!(byte, b'\n' | b'\r');
+    // Without an early exit the search compiles to vector code, and most data has no break.
+    if bytes.iter().fold(false, |any, byte| any | is_break(byte)) {
+        bytes.split(is_break).for_each(|line| out.extend_from_slice(line));
+    } else {
+        out.extend_from_slice(bytes);
+    }
+}
+
 /// The bytes of `json` that hold the value at `pointer` (RFC 6901), if there is one.
 pub fn locate(json: &[u8], pointer: &str) -> Option<Range<usize>> {
     let mut value: &RawValue = serde_json::from_slice(json).ok()?;

@@ -1,6 +1,7 @@
 //! A store: one log on any backend, with untyped appends and reads.
 
 mod open;
+mod overview;
 mod reader;
 
 use std::{
@@ -13,7 +14,11 @@ use annal_core::{
     TermList, Verification, is_system,
 };
 
-pub use self::{open::Access, reader::Reader};
+pub use self::{
+    open::Access,
+    overview::{Names, Stats},
+    reader::Reader,
+};
 use crate::command::Commands;
 
 /// A handle to an event store. Clones share it, and it closes when the last is dropped.

@@ -4,4 +4,6 @@
 mod commands;
 mod read_side;
 mod reader;
+#[cfg(feature = "sql")]
+mod sql;
 mod typed;
