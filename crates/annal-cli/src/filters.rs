@@ -45,6 +45,16 @@ pub struct Filters {
 }
 
 impl Filters {
+    /// Whether the read is of the whole log, in order.
+    pub fn pass_all(&self) -> bool {
+        let names = [&self.stream, &self.category, &self.recorded_by, &self.occurred_by];
+        names.iter().all(|name| name.is_none())
+            && [self.after, self.before, self.limit] == [None; 3]
+            && self.types.is_empty()
+            && self.tags.is_empty()
+            && !self.backwards
+    }
+
     /// Starts the read on the store at `location`.
     pub async fn open(self, location: &OsStr) -> Outcome<Reader> {
         let Self { stream, category, types, tags, zone, system, .. } = self;

@@ -1,5 +1,6 @@
 //! Everything that the commands print goes through here.
 
+mod progress;
 mod table;
 
 use std::{
@@ -9,7 +10,7 @@ use std::{
 
 use serde::Serialize;
 
-pub use self::table::Table;
+pub use self::{progress::Progress, table::Table};
 use crate::failure::{Failure, Outcome};
 
 #[derive(clap::Args)]

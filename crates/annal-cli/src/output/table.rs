@@ -8,15 +8,16 @@ use crate::failure::Outcome;
 /// A longer cell is shown whole, but does not widen its column for the other rows.
 const WIDEST_COLUMN: usize = 48;
 
-pub struct Table<const COLUMNS: usize> {
+pub struct Table {
     /// Until the first rows are printed.
-    header: Option<[String; COLUMNS]>,
-    widths: [usize; COLUMNS],
+    header: Option<Vec<String>>,
+    widths: Vec<usize>,
 }
 
-impl<const COLUMNS: usize> Table<COLUMNS> {
-    pub fn new(header: [&str; COLUMNS]) -> Self {
-        Self { header: Some(header.map(str::to_owned)), widths: [0; COLUMNS] }
+impl Table {
+    pub fn new(header: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let header: Vec<_> = header.into_iter().map(Into::into).collect();
+        Self { widths: vec![0; header.len()], header: Some(header) }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -24,9 +25,13 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
     }
 
     /// Prints more rows. Columns widen when they need to, and never narrow.
-    pub fn print(&mut self, rows: impl IntoIterator<Item = [String; COLUMNS]>) -> Outcome {
-        let rows = self.header.take().into_iter().chain(rows);
-        let rows: Vec<_> = rows.map(|row| row.map(|cell| harmless(&cell))).collect();
+    pub fn print<Row: IntoIterator<Item = String>>(
+        &mut self,
+        rows: impl IntoIterator<Item = Row>,
+    ) -> Outcome {
+        let rows = self.header.take().into_iter().chain(rows.into_iter().map(Vec::from_iter));
+        let rows: Vec<Vec<_>> =
+            rows.map(|row| row.iter().map(|cell| harmless(cell)).collect()).collect();
         for row in &rows {
             for (width, cell) in self.widths.iter_mut().zip(row) {
                 *width = cell.width().min(WIDEST_COLUMN).max(*width);

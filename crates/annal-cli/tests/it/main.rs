@@ -4,6 +4,9 @@
 mod append;
 mod consumers;
 mod data;
+mod export;
+mod help;
 mod read;
 mod sandbox;
+mod sql;
 mod stores;

@@ -1,0 +1,134 @@
+use std::{
+    ffi::OsStr,
+    fs::{self, File},
+    io::{self, IsTerminal, Write},
+    path::{Path, PathBuf},
+};
+
+use annal::{Access, Store, export};
+use tempfile::NamedTempFile;
+
+use crate::{
+    failure::{Failure, Outcome},
+    filters::Filters,
+    output::{self, Progress},
+};
+
+/// Write the log, or the events that pass every filter, in a format that other programs read
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  annal export --output log.jsonl
+  annal export --category account --format csv --output accounts.csv
+  annal export --format cloudevents --after 120 | gzip > new.jsonl.gz
+
+JSON Lines with no filter is a full export: importing it into an empty store gives the same log.")]
+pub struct Export {
+    /// What to write [default: by the ending of --output, else jsonl]
+    #[arg(long)]
+    format: Option<Format>,
+    /// The file to write, which is replaced only once the export is whole [default: standard output]
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Jsonl,
+    Csv,
+    Parquet,
+    Cloudevents,
+}
+
+impl Export {
+    pub async fn run(self, location: &OsStr) -> Outcome {
+        let path = self.output.filter(|path| path != Path::new("-"));
+        let ending = path.as_deref().and_then(Path::extension).and_then(OsStr::to_str);
+        let by_ending = ending.and_then(|ending| clap::ValueEnum::from_str(ending, true).ok());
+        let format = self.format.or(by_ending).unwrap_or(Format::Jsonl);
+        if format == Format::Parquet && path.is_none() && io::stdout().is_terminal() {
+            return Err(Failure::Usage("Parquet is not text; give --output FILE".into()));
+        }
+        let format = match format {
+            Format::Jsonl => export::Format::JsonLines,
+            Format::Csv => export::Format::Csv,
+            Format::Cloudevents => export::Format::CloudEvents,
+            #[cfg(feature = "parquet")]
+            Format::Parquet => export::Format::Parquet,
+            #[cfg(not(feature = "parquet"))]
+            Format::Parquet => return Err(Failure::Usage("this build lacks Parquet".into())),
+        };
+        let (mut export, total) = if format == export::Format::JsonLines && self.filters.pass_all()
+        {
+            let store = Store::open_for(location, Access::Read).await?;
+            (export::Export::full(&store).await?, Some(store.head().await?.position))
+        } else {
+            (export::Export::new(self.filters.open(location).await?, format)?, None)
+        };
+
+        let mut file = path.as_deref().map(Destination::create).transpose()?;
+        let progress = Progress::events(total);
+        while let Some(bytes) = export.next().await? {
+            match &mut file {
+                Some(file) => file.write(bytes)?,
+                None if io::stdout().is_terminal() => {
+                    progress.0.suspend(|| output::print(bytes))?
+                }
+                None => output::print(bytes)?,
+            }
+            progress.0.set_position(export.events());
+        }
+        file.map_or(Ok(()), Destination::finish)
+    }
+}
+
+/// A file that appears under its name only when it is whole and on disk.
+struct Destination<'a> {
+    path: &'a Path,
+    file: File,
+    /// The draft and the name it will take. A device or pipe has none, and is written directly.
+    draft: Option<(tempfile::TempPath, PathBuf)>,
+}
+
+impl<'a> Destination<'a> {
+    fn create(path: &'a Path) -> Outcome<Self> {
+        let create = || {
+            if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+                return Ok(Self { path, file: File::create(path)?, draft: None });
+            }
+            // Through a link, it is the file that is replaced.
+            let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+            let folder = target.parent().unwrap_or(&target);
+            let (file, draft) =
+                NamedTempFile::with_prefix_in(".annal-export-", folder)?.into_parts();
+            if let Ok(existing) = fs::metadata(&target) {
+                file.set_permissions(existing.permissions())?;
+            }
+            Ok(Self { path, file, draft: Some((draft, target)) })
+        };
+        create().map_err(|cause| cannot_write(path, cause))
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Outcome {
+        self.file.write_all(bytes).map_err(|cause| cannot_write(self.path, cause))
+    }
+
+    fn finish(self) -> Outcome {
+        let Some((draft, target)) = self.draft else { return Ok(()) };
+        let finish = || {
+            self.file.sync_all()?;
+            draft.persist(&target)?;
+            match target.parent() {
+                Some(folder) if cfg!(unix) => File::open(folder)?.sync_all(),
+                _ => Ok(()),
+            }
+        };
+        finish().map_err(|cause| cannot_write(self.path, cause))
+    }
+}
+
+fn cannot_write(path: &Path, cause: io::Error) -> Failure {
+    Failure::Failed(format!("cannot write {}: {cause}", path.display()))
+}
