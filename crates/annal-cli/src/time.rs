@@ -18,6 +18,10 @@ fn parse_zone(text: &str) -> Result<TimeZone, jiff::Error> {
 }
 
 impl Zone {
+    pub fn unless_utc(&self) -> Option<TimeZone> {
+        (self.timezone != TimeZone::UTC).then(|| self.timezone.clone())
+    }
+
     /// The instant given to `flag`. A bare date is the start of that day.
     pub fn instant(&self, flag: &str, text: &str) -> Outcome<Timestamp> {
         Timestamp::parse_in(text, &self.timezone).map_err(|error| misused(flag, error))

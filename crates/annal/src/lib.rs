@@ -11,6 +11,8 @@ mod command;
 mod consumer;
 #[cfg(feature = "export")]
 pub mod export;
+#[cfg(feature = "import")]
+pub mod import;
 mod projection;
 mod reactor;
 #[cfg(feature = "sql")]

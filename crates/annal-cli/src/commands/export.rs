@@ -18,7 +18,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  annal export --output log.jsonl
+  annal export --output log.jsonl --keys keys.jsonl
   annal export --category account --format csv --output accounts.csv
   annal export --format cloudevents --after 120 | gzip > new.jsonl.gz
 
@@ -30,6 +30,9 @@ pub struct Export {
     /// The file to write, which is replaced only once the export is whole [default: standard output]
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// With a full export, also write the keys of its personal fields to this file; keep it secret
+    #[arg(long, value_name = "FILE")]
+    keys: Option<PathBuf>,
     #[command(flatten)]
     filters: Filters,
 }
@@ -60,28 +63,51 @@ impl Export {
             #[cfg(not(feature = "parquet"))]
             Format::Parquet => return Err(Failure::Usage("this build lacks Parquet".into())),
         };
-        let (mut export, total) = if format == export::Format::JsonLines && self.filters.pass_all()
-        {
-            let store = Store::open_for(location, Access::Read).await?;
-            (export::Export::full(&store).await?, Some(store.head().await?.position))
-        } else {
-            (export::Export::new(self.filters.open(location).await?, format)?, None)
-        };
-
-        let mut file = path.as_deref().map(Destination::create).transpose()?;
-        let progress = Progress::events(total);
-        while let Some(bytes) = export.next().await? {
-            match &mut file {
-                Some(file) => file.write(bytes)?,
-                None if io::stdout().is_terminal() => {
-                    progress.0.suspend(|| output::print(bytes))?
-                }
-                None => output::print(bytes)?,
+        if format != export::Format::JsonLines || !self.filters.pass_all() {
+            if self.keys.is_some() {
+                return Err(Failure::Usage(
+                    "--keys goes only with JSON Lines and no filter".into(),
+                ));
             }
-            progress.0.set_position(export.events());
+            let export = export::Export::new(self.filters.open(location).await?, format)?;
+            return write(export, path.as_deref().map(Destination::create).transpose()?, None)
+                .await;
         }
-        file.map_or(Ok(()), Destination::finish)
+
+        let store = Store::open_for(location, Access::Read).await?;
+        let file = path.as_deref().map(Destination::create).transpose()?;
+        let key_file = self.keys.as_deref().map(Destination::create).transpose()?;
+        let [target, key_target] =
+            [&file, &key_file].map(|it| Some(&it.as_ref()?.draft.as_ref()?.1));
+        if target.is_some() && target == key_target {
+            return Err(Failure::Usage("--keys and --output must be different files".into()));
+        }
+        write(export::Export::full(&store).await?, file, Some(store.head().await?.position))
+            .await?;
+        let Some(mut key_file) = key_file else { return Ok(()) };
+        let mut keys = export::KeyExport::new(&store);
+        while let Some(lines) = keys.next().await? {
+            key_file.write(&lines)?;
+        }
+        key_file.finish()
     }
+}
+
+async fn write(
+    mut export: export::Export,
+    mut file: Option<Destination<'_>>,
+    total: Option<u64>,
+) -> Outcome {
+    let progress = Progress::events(total);
+    while let Some(bytes) = export.next().await? {
+        match &mut file {
+            Some(file) => file.write(bytes)?,
+            None if io::stdout().is_terminal() => progress.0.suspend(|| output::print(bytes))?,
+            None => output::print(bytes)?,
+        }
+        progress.0.set_position(export.events());
+    }
+    file.map_or(Ok(()), Destination::finish)
 }
 
 /// A file that appears under its name only when it is whole and on disk.

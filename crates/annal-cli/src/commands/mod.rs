@@ -4,6 +4,7 @@ mod append;
 mod completions;
 mod consumers;
 mod export;
+mod import;
 mod parked;
 mod read;
 mod rebuild;
@@ -23,6 +24,7 @@ pub enum Command {
     Sql(sql::Sql),
     Streams(streams::Streams),
     Stats(stats::Stats),
+    Import(import::Import),
     Export(export::Export),
     Completions(completions::Completions),
     Verify(verify::Verify),
@@ -39,6 +41,7 @@ impl Command {
             Self::Sql(command) => command.run(location).await,
             Self::Streams(command) => command.run(location).await,
             Self::Stats(command) => command.run(location).await,
+            Self::Import(command) => command.run(location).await,
             Self::Export(command) => command.run(location).await,
             Self::Completions(command) => command.run(),
             Self::Verify(command) => command.run(location).await,

@@ -75,10 +75,3 @@ fn bad_input_names_its_cause_and_creates_no_store() {
         assert!(!sandbox.store().exists(), "{line}");
     }
 }
-
-#[test]
-fn every_commands_help_has_an_example() {
-    for command in ["", "append", "read", "verify"] {
-        assert!(Sandbox::new().run(&format!("{command} --help")).done().contains("\nExample"));
-    }
-}

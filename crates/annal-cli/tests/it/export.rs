@@ -77,7 +77,8 @@ fn pyarrow_rows(sandbox: &Sandbox, filters: &str) -> Vec<Value> {
     let python = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/pyarrow/bin/python");
     let script = "import json, pyarrow.parquet as pq; table = pq.read_table('log.parquet'); \
         table.validate(full=True); print(json.dumps(table.to_pylist(), default=str))";
-    let run = std::process::Command::new(python).args(["-c", script]).current_dir(&sandbox.0).output();
+    let run =
+        std::process::Command::new(python).args(["-c", script]).current_dir(&sandbox.0).output();
     let run = run.expect("scripts/test installs pyarrow");
     assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
     serde_json::from_slice(&run.stdout).unwrap()

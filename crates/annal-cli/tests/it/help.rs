@@ -19,7 +19,8 @@ fn each_commands_help_has_an_example_of_it() {
     for command in commands {
         let help = sandbox.run(&format!("{command} --help")).done();
         let examples = help.split_once("\nExample").map_or("", |(_, examples)| examples);
-        let shows_it = |line: &str| line.contains("annal ") && line.contains(&format!(" {command}"));
+        let shows_it =
+            |line: &str| line.contains("annal ") && line.contains(&format!(" {command}"));
         assert!(examples.lines().any(shows_it), "{help}");
     }
 }

@@ -6,6 +6,7 @@ mod consumers;
 mod data;
 mod export;
 mod help;
+mod import;
 mod read;
 mod sandbox;
 mod sql;

@@ -45,7 +45,8 @@ fn a_query_that_cannot_be_answered_says_why() {
     sandbox.run("append a Noted").done();
     sandbox.sql("SELECT sum FROM events", &[]).assert_fails(1, "no such column: sum");
     sandbox.sql("DELETE FROM events", &[]).assert_fails(1, "query");
-    let endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT sum(i) FROM n";
+    let endless =
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT sum(i) FROM n";
     sandbox.sql(endless, &["--time-limit", "0.05"]).assert_fails(1, "time limit");
 }
 

@@ -112,7 +112,7 @@ impl NewEvent {
             data,
             metadata,
             occurred_at: fields.take("occurred_at")?,
-            personal: take_personal(fields)?,
+            personal: Personal::from_json(fields.take_text("personal").unwrap_or("null"))?,
         };
         if is_text && !event.claims_json() {
             let message = format!("is JSON, but not {:?}; use data_base64", event.content_type);
@@ -125,30 +125,30 @@ impl NewEvent {
 /// The payload called `name`, and whether it was given as JSON text rather than in base64.
 fn take_payload(fields: &mut Fields<'_>, name: &str) -> Result<Option<(Payload, bool)>> {
     let encoded_name = format!("{name}_base64");
-    match (fields.take_text(name), fields.take::<String>(&encoded_name)?) {
+    match (fields.take_text(name), fields.take_base64(&encoded_name)?) {
         (Some(_), Some(_)) => Err(Error::invalid(encoded_name, format!("cannot go with {name}"))),
         (Some(text), None) => {
             json::check_depth(name, text.as_bytes())?;
             Ok(Some((Payload::already_checked(text.as_bytes(), true), true)))
         }
-        (None, Some(encoded)) => match BASE64_STANDARD.decode(encoded) {
-            Ok(bytes) => Ok(Some((bytes.into(), false))),
-            Err(cause) => Err(Error::invalid(encoded_name, format!("not base64: {cause}"))),
-        },
+        (None, Some(bytes)) => Ok(Some((bytes.into(), false))),
         (None, None) => Ok(None),
     }
 }
 
-fn take_personal(fields: &mut Fields<'_>) -> Result<Vec<Personal>> {
-    let Some(text) = fields.take_text("personal").filter(|text| *text != "null") else {
-        return Ok(Vec::new());
-    };
-    let personal = |(pointer, subject): (String, &str)| {
-        let subject =
-            json::read_value(&pointer, subject).map_err(|error| error.within("personal"))?;
-        Ok(Personal { pointer, subject })
-    };
-    Fields::parse("personal", text.as_bytes())?.into_texts().map(personal).collect()
+impl Personal {
+    /// Reads the fields that an object such as `{"/name":"customer-41"}` marks. `null` marks none.
+    pub fn from_json(json: &str) -> Result<Vec<Self>> {
+        if json == "null" {
+            return Ok(Vec::new());
+        }
+        let personal = |(pointer, subject): (String, &str)| {
+            let subject =
+                json::read_value(&pointer, subject).map_err(|error| error.within("personal"))?;
+            Ok(Self { pointer, subject })
+        };
+        Fields::parse("personal", json.as_bytes())?.into_texts().map(personal).collect()
+    }
 }
 
 #[cfg(test)]

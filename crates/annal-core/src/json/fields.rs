@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, fmt};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -32,6 +33,12 @@ impl<'a> Fields<'a> {
     /// Takes a field that may be missing or `null`.
     pub fn take<T: DeserializeOwned>(&mut self, field: &str) -> Result<Option<T>> {
         self.take_text(field).map_or(Ok(None), |text| read_value(field, text))
+    }
+
+    /// Takes a field that may be missing or `null`, and otherwise holds bytes in base64.
+    pub fn take_base64(&mut self, field: &str) -> Result<Option<Vec<u8>>> {
+        let decoded = self.take::<String>(field)?.map(|text| BASE64_STANDARD.decode(text));
+        decoded.transpose().map_err(|cause| Error::invalid(field, format!("not base64: {cause}")))
     }
 
     /// Takes a field that must be there.

@@ -15,12 +15,13 @@
 pub(crate) mod cloud_event;
 mod csv;
 pub(crate) mod full;
+mod keys;
 #[cfg(feature = "parquet")]
 mod parquet;
 
 use annal_core::{Batch, Event, Query, Result};
 
-pub use self::{cloud_event::write_cloud_event, csv::spreadsheet_text};
+pub use self::{cloud_event::write_cloud_event, csv::spreadsheet_text, keys::KeyExport};
 use crate::{Reader, Store};
 
 /// How events are written.

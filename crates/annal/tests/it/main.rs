@@ -2,6 +2,8 @@
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
 mod commands;
+#[cfg(feature = "import")]
+mod import;
 mod read_side;
 mod reader;
 #[cfg(feature = "sql")]

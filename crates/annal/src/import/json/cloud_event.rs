@@ -1,0 +1,62 @@
+//! A CloudEvent, in the JSON format of version 1.0, as an event.
+
+use annal_core::{Error, JSON, NewEvent, Payload, Result, Uuid, json::Fields};
+use serde_json::Value;
+
+use super::records::compact;
+use crate::export::cloud_event::SOURCE;
+
+/// Its subject, or else its source, is the stream. Attributes that an event has no field for are
+/// its metadata, unless it is from Annal and brings its own.
+pub(super) fn read(mut fields: Fields<'_>) -> Result<NewEvent> {
+    let version: String = fields.require("specversion")?;
+    if !version.starts_with("1.") {
+        return Err(Error::invalid("specversion", format!("is {version:?}, and only 1.0 is read")));
+    }
+    let (id, source): (String, String) = (fields.require("id")?, fields.require("source")?);
+    let stream = fields.take("subject")?.unwrap_or_else(|| source.clone());
+    let content_type: Option<String> = fields.take("datacontenttype")?;
+    let (data, encoded) = (fields.take_text("data"), fields.take_base64("data_base64")?);
+    let usual_type = if encoded.is_some() { "application/octet-stream" } else { JSON };
+    let mut event = NewEvent {
+        id: Uuid::try_parse(&id).ok(),
+        occurred_at: fields.take("time")?,
+        content_type: content_type.map_or(usual_type.into(), Into::into),
+        ..NewEvent::new(stream, fields.require::<String>("type")?, "")
+    };
+    event.data = match (data, encoded) {
+        (Some(_), Some(_)) => return Err(Error::invalid("data_base64", "cannot go with data")),
+        (None, Some(bytes)) => bytes.into(),
+        (json, None) if event.claims_json() => json.unwrap_or("null").into(),
+        (None, None) => Payload::default(),
+        (Some(json), None) => serde_json::from_str::<String>(json).unwrap_or(json.into()).into(),
+    };
+    if source == SOURCE {
+        take_extensions(&mut event, &mut fields)?;
+        return Ok(event);
+    }
+    let mut metadata = format!(r#"{{"id":{},"source":{}"#, Value::from(id), Value::from(source));
+    for (name, text) in fields.into_texts() {
+        metadata += &format!(",{}:{text}", Value::from(name));
+    }
+    Ok(event.metadata(compact(&(metadata + "}"))))
+}
+
+fn take_extensions(event: &mut NewEvent, fields: &mut Fields<'_>) -> Result<()> {
+    fn inner<T: serde::de::DeserializeOwned>(
+        fields: &mut Fields<'_>,
+        name: &str,
+    ) -> Result<Option<T>> {
+        let parse =
+            |text: String| serde_json::from_str(&text).map_err(|it| Error::invalid(name, it));
+        fields.take(name)?.map(parse).transpose()
+    }
+    event.schema_version = inner(fields, "annalschemaversion")?.unwrap_or(1);
+    event.tags = inner(fields, "annaltags")?.unwrap_or_default();
+    let text = fields.take::<String>("annalmetadata")?.map(String::into_bytes);
+    event.metadata = text.or(fields.take_base64("annalmetadatabase64")?).unwrap_or_default().into();
+    if let Some(personal) = fields.take::<String>("annalpersonal")? {
+        event.personal = annal_core::Personal::from_json(&personal)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! The file of keys that goes with a full export.
+
+use std::{collections::BTreeSet, mem, path::Path, sync::Arc};
+
+use annal_core::{Error, Result, StoredEvent, SubjectKeys};
+use tokio::{runtime::Handle, task::spawn_blocking};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{
+    input::{Input, Origin, Pass},
+    json::Records,
+    text::Text,
+};
+use crate::Store;
+
+const PAGE_SUBJECTS: usize = 1000;
+
+/// A file whose every line is a subject's keys.
+pub(super) struct KeyFile {
+    input: Arc<Input>,
+    /// Hashes of its subjects, sorted.
+    subjects: Vec<u64>,
+}
+
+impl KeyFile {
+    pub fn check(path: &Path) -> Result<Self> {
+        let unreadable =
+            |cause| Error::invalid("--keys", format!("{} cannot be read: {cause}", path.display()));
+        let input = Arc::new(Input::open(Origin::Path(path.into())).map_err(unreadable)?);
+        let mut subjects = Vec::new();
+        let note = |page: Vec<SubjectKeys>| {
+            subjects.extend(page.iter().map(|record| xxh3_64(record.subject.as_bytes())));
+            Ok(())
+        };
+        read(Arc::clone(&input), note).map_err(|error| match error {
+            Error::Invalid { .. } => Error::invalid("--keys", error),
+            other => other,
+        })?;
+        subjects.sort_unstable();
+        Ok(Self { input, subjects })
+    }
+
+    /// Adds the keys to the store's. One that the store has destroyed stays destroyed.
+    pub async fn put(&self, store: &Store) -> Result<()> {
+        let (input, keys, runtime) = (Arc::clone(&self.input), store.keys(), Handle::current());
+        let put = move || read(input, |page| runtime.block_on(keys.put(&page)));
+        spawn_blocking(put).await.map_err(Error::unavailable)?
+    }
+
+    fn has(&self, subject: &str) -> bool {
+        self.subjects.binary_search(&xxh3_64(subject.as_bytes())).is_ok()
+    }
+}
+
+fn read(input: Arc<Input>, mut take: impl FnMut(Vec<SubjectKeys>) -> Result<()>) -> Result<()> {
+    let mut text = Text::open(Pass::new(input, |_, _| {}), encoding_rs::UTF_8)?;
+    let (mut records, mut page) = (Records::default(), Vec::new());
+    while let Some(length) = records.next(&mut text).map_err(|error| text.locate(error))? {
+        let record = serde_json::from_str(text.window().split_at(length).0);
+        page.push(record.map_err(|cause| text.locate(Error::invalid("not keys", cause)))?);
+        text.advance(length);
+        if page.len() == PAGE_SUBJECTS {
+            take(mem::take(&mut page))?;
+        }
+    }
+    take(page)
+}
+
+/// Refuses encrypted fields whose subjects neither `file` nor the store knows.
+pub(super) async fn require(
+    store: &Store,
+    file: Option<&KeyFile>,
+    events: &[StoredEvent],
+) -> Result<()> {
+    let fields = events.iter().flat_map(|event| &event.given.personal);
+    let subjects: BTreeSet<_> = fields.map(|field| field.subject.as_str()).collect();
+    let lacking = subjects.into_iter().filter(|subject| !file.is_some_and(|it| it.has(subject)));
+    let records = store.keys().get(&lacking.collect::<Vec<_>>()).await?;
+    let Some(record) = records.iter().find(|record| record.keys.is_empty()) else { return Ok(()) };
+    let message = format!(
+        "has encrypted personal fields, and there is no key for {:?}; give --keys FILE, as \
+         `annal export --keys FILE` writes it, or --without-keys to leave them unreadable",
+        record.subject
+    );
+    Err(Error::invalid("input", message))
+}
