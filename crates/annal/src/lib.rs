@@ -57,4 +57,13 @@ mod docs {
     mod decisions_across_streams {}
     #[doc = include_str!("../../../docs/testing.md")]
     mod testing {}
+    #[cfg(feature = "import")]
+    #[doc = include_str!("../../../docs/import.md")]
+    mod import {}
+    #[cfg(feature = "export")]
+    #[doc = include_str!("../../../docs/export.md")]
+    mod export {}
+    #[cfg(feature = "sql")]
+    #[doc = include_str!("../../../docs/sql.md")]
+    mod sql {}
 }
