@@ -2,6 +2,7 @@
 
 mod progress;
 mod table;
+mod warnings;
 
 use std::{
     fmt::Display,
@@ -10,7 +11,7 @@ use std::{
 
 use serde::Serialize;
 
-pub use self::{progress::Progress, table::Table};
+pub use self::{progress::Progress, table::Table, warnings::show_warnings};
 use crate::failure::{Failure, Outcome};
 
 #[derive(clap::Args)]

@@ -84,3 +84,16 @@ fn a_lost_cache_is_only_a_notice() {
     fs::remove_file(sandbox.store().join("cache.sqlite")).unwrap();
     assert!(sandbox.run("verify --format table").done().contains("\nnotice "));
 }
+
+#[test]
+fn a_torn_tail_that_is_set_aside_is_a_warning() {
+    let sandbox = Sandbox::new();
+    sandbox.run("append a Noted").done();
+    let files = files_under(sandbox.store().join("log")).into_iter();
+    let segment = files.max_by_key(|path| fs::metadata(path).unwrap().len()).unwrap();
+    fs::write(&segment, [fs::read(&segment).unwrap(), b"half a record".to_vec()].concat()).unwrap();
+    let run = sandbox.run("append a Noted");
+    assert_eq!(run.status, 0, "{run:?}");
+    assert!(run.messages.starts_with("warning: an unfinished write was cut"), "{run:?}");
+    assert_eq!(sandbox.run("read").positions(), [1, 2]);
+}
