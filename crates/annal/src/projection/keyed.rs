@@ -17,7 +17,7 @@ const CACHED_ROWS: usize = 100_000;
 /// Rows are measured when they are loaded or written. In between, one is taken to grow by the data
 /// of each event that it folds.
 const CACHED_BYTES: usize = 64 << 20;
-const ROWS_BETWEEN_YIELDS: usize = 1024;
+const STEPS_BETWEEN_YIELDS: usize = 256;
 
 /// One row of a read model, and how events change it. Start it with
 /// [`Store::view`](crate::Store::view).
@@ -114,6 +114,18 @@ impl<V: KeyedView> Cache<V> {
         Ok(place)
     }
 
+    fn change(&mut self, place: usize, event: &V::Event, stored: Event<'_>) {
+        let Some(slot) = self.slots.get_mut(place) else { return };
+        slot.row.get_or_insert_default().apply(event, stored);
+        slot.row.take_if(|row| row.is_deleted());
+        slot.size_bytes += stored.data().len();
+        self.size_bytes += stored.data().len();
+        if !slot.is_changed {
+            slot.is_changed = true;
+            self.changed.push(place);
+        }
+    }
+
     async fn load_from(&mut self, claim: &Claim, first_place: usize) -> Result<()> {
         let slots = self.slots.get_mut(first_place..).unwrap_or_default();
         if self.holds_every_row || slots.is_empty() {
@@ -135,31 +147,30 @@ impl<V: KeyedView> Cache<V> {
 impl<V: KeyedView> Fold for Cache<V> {
     async fn apply(&mut self, claim: &Claim, events: &Batch) -> Result<(), Failure> {
         let known_slots = self.slots.len();
-        let mut steps = Vec::with_capacity(events.len());
-        for stored in events.iter() {
+        // The events of rows that must be loaded first, which is done for all of them at once.
+        let mut waiting = Vec::new();
+        for (index, stored) in events.iter().enumerate() {
             Failure::guard(stored, || {
                 for event in decode::<V::Event>(stored)? {
-                    if let Some(key) = V::key(&event, stored) {
-                        steps.push((self.place_of(key)?, event, stored));
+                    let Some(key) = V::key(&event, stored) else { continue };
+                    match self.place_of(key)? {
+                        place if place < known_slots || self.holds_every_row => {
+                            self.change(place, &event, stored);
+                        }
+                        place => waiting.push((place, event, stored)),
                     }
                 }
                 Ok(())
             })?;
+            give_way(index).await;
         }
         self.load_from(claim, known_slots).await?;
-        for (place, event, stored) in steps {
-            let Some(slot) = self.slots.get_mut(place) else { continue };
+        for (index, (place, event, stored)) in waiting.into_iter().enumerate() {
             Failure::guard(stored, || {
-                slot.row.get_or_insert_default().apply(&event, stored);
-                slot.row.take_if(|row| row.is_deleted());
+                self.change(place, &event, stored);
                 Ok(())
             })?;
-            slot.size_bytes += stored.data().len();
-            self.size_bytes += stored.data().len();
-            if !slot.is_changed {
-                slot.is_changed = true;
-                self.changed.push(place);
-            }
+            give_way(index).await;
         }
         Ok(())
     }
@@ -180,9 +191,7 @@ impl<V: KeyedView> Fold for Cache<V> {
             self.size_bytes = self.size_bytes - slot.size_bytes + size_bytes;
             (slot.size_bytes, slot.is_changed) = (size_bytes, false);
             rows.push((slot.key.clone(), text));
-            if rows.len() % ROWS_BETWEEN_YIELDS == 0 {
-                tokio::task::yield_now().await;
-            }
+            give_way(self.changed.len()).await;
         }
         self.sink.commit(claim, rows, checkpoint).await?;
         if self.slots.len() >= CACHED_ROWS || self.size_bytes >= CACHED_BYTES / 2 {
@@ -191,6 +200,13 @@ impl<V: KeyedView> Fold for Cache<V> {
             (self.size_bytes, self.holds_every_row) = (0, false);
         }
         Ok(())
+    }
+}
+
+/// Keeps a slow fold from holding up other tasks, and the renewal of its own lease.
+async fn give_way(step: usize) {
+    if (step + 1).is_multiple_of(STEPS_BETWEEN_YIELDS) {
+        tokio::task::yield_now().await;
     }
 }
 

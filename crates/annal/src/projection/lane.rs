@@ -103,12 +103,15 @@ impl<'a> Lane<'a> {
     /// Commits the events below `before` that the log holds. If one fails, it commits all the
     /// appends before that event's, so that rows never show a part of an append.
     pub async fn catch_up(&mut self, before: u64) -> Result<(), Failure> {
-        let outcome = self.fold_below(before).await;
-        if let Some(append) = self.failed_append.take() {
+        let mut outcome = self.fold_below(before).await;
+        // A fold need not meet failures in the log's order, so an earlier one may come to light.
+        while let Some(append) = self.failed_append.take() {
             self.fold = self.projector.open(&self.claim).await?;
             (self.seen, self.has_changes) = (self.claim.checkpoint, false);
-            self.fold_below(append).await?;
-            self.commit().await?;
+            match self.fold_below(append).await {
+                Ok(()) => self.commit().await?,
+                earlier => outcome = earlier,
+            }
         }
         outcome
     }

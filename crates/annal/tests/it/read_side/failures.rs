@@ -144,3 +144,20 @@ async fn bookkeeping_in_a_newer_format_is_refused_by_name() {
     let error = store.view::<Stock>().await.err().unwrap().to_string();
     assert!(error.contains("stock") && error.contains("has format 2"), "{error}");
 }
+
+#[tokio::test]
+async fn of_two_bad_events_a_view_names_the_first_and_keeps_all_before_it() {
+    let store = memory().await;
+    let sink = annal::Sqlite::memory().await.unwrap();
+    let view = store.view_in::<Total<1, 1, 13>>(sink.clone()).await.unwrap();
+    view.wait_for(receive(&store, "item-1", 1).await).await.unwrap();
+    // Afterwards its row must be loaded again, so the event that cannot be read is met first.
+    view.shutdown().await;
+    receive(&store, "item-1", 2).await;
+    receive(&store, "item-1", 13).await;
+    store.append(NewEvent::new("item-1", "Unheard", "{}")).await.unwrap();
+    let view = store.view_in::<Total<1, 1, 13>>(sink).await.unwrap();
+    let error = view.catch_up().await.unwrap_err().to_string();
+    assert!(error.contains("at position 3"), "{error}");
+    assert_eq!(total(&view).await, 3);
+}
