@@ -53,8 +53,18 @@ mod docs {
     mod readme {}
     #[doc = include_str!("../../../docs/commands.md")]
     mod commands {}
+    #[doc = include_str!("../../../docs/consumers.md")]
+    mod consumers {}
     #[doc = include_str!("../../../docs/decisions-across-streams.md")]
     mod decisions_across_streams {}
+    #[doc = include_str!("../../../docs/projections.md")]
+    mod projections {}
+    #[doc = include_str!("../../../docs/reactors.md")]
+    mod reactors {}
+    #[doc = include_str!("../../../docs/reading-your-writes.md")]
+    mod reading_your_writes {}
+    #[doc = include_str!("../../../docs/rebuilds.md")]
+    mod rebuilds {}
     #[doc = include_str!("../../../docs/testing.md")]
     mod testing {}
     #[cfg(feature = "import")]

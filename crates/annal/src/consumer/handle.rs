@@ -29,7 +29,7 @@ struct Shared {
     store: Store,
     name: String,
     progress: watch::Receiver<Progress>,
-    shutdown: watch::Sender<bool>,
+    shutdown: Arc<watch::Sender<bool>>,
     nudge: Arc<Notify>,
 }
 
@@ -46,6 +46,8 @@ impl Consumer {
         }
         let (shutdown, wanted) = watch::channel(false);
         let (progress, nudge) = (session.progress.subscribe(), Arc::new(Notify::new()));
+        let shutdown = Arc::new(shutdown);
+        store.roster().add(session.orders.value.kind, &shutdown, progress.clone());
         let runner = Runner {
             work,
             session,
@@ -129,7 +131,7 @@ impl Consumer {
     /// and the lease is given up. A projection still answers queries.
     pub async fn shutdown(&self) {
         self.shared.shutdown.send_replace(true);
-        self.ended().await;
+        self.changes().wait_for(|_| false).await.ok();
     }
 
     pub(crate) fn store(&self) -> &Store {
@@ -138,10 +140,6 @@ impl Consumer {
 
     pub(crate) fn changes(&self) -> watch::Receiver<Progress> {
         self.shared.progress.clone()
-    }
-
-    pub(crate) async fn ended(&self) {
-        self.changes().wait_for(|_| false).await.ok();
     }
 
     /// Waits until a projection answers from this build's own rows.

@@ -8,6 +8,7 @@ mod handle;
 mod lease;
 mod operate;
 mod registration;
+mod roster;
 mod runner;
 mod session;
 mod status;
@@ -17,6 +18,7 @@ pub(crate) use self::{
     failure::{Advice, Remedy},
     lease::Lease,
     registration::Registration,
+    roster::Roster,
     runner::{TICK, Work, back_off},
     session::Session,
 };

@@ -153,9 +153,10 @@ impl Runner {
             let halted = Some(format!("it has stopped: {failure}"));
             self.session.publish(|progress| progress.halted = halted);
         } else if failure.remedy != Remedy::BeginAgain {
+            let (consumer, attempt) = (self.session.name(), self.attempts);
             match gives_up {
-                true => tracing::error!(%failure, "stopped"),
-                false => tracing::warn!(%failure, attempt = self.attempts, "will try again"),
+                true => tracing::error!(consumer, %failure, "stopped"),
+                false => tracing::warn!(consumer, %failure, attempt, "will try again"),
             }
             self.session.publish(|progress| {
                 (progress.report.failure, progress.report.gave_up) = (Some(failure), gives_up);

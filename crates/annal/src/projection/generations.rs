@@ -75,7 +75,11 @@ impl Generations {
         if let Some(Generation { id, checkpoint, .. }) = live
             && !session.log_holds(checkpoint).await?
         {
-            tracing::warn!(checkpoint.position, "history changed, so the rows are built again");
+            tracing::warn!(
+                consumer = session.name(),
+                checkpoint.position,
+                "history changed, so the rows are built again"
+            );
             sink.discard(session.name(), id).await?;
             live = None;
         }
@@ -121,7 +125,7 @@ impl Generations {
                 Err(failure)
                     if is_ours && matches!(failure.remedy, Remedy::Stop | Remedy::TryAFewTimes) =>
                 {
-                    tracing::error!(%failure, "the rebuild stopped");
+                    tracing::error!(consumer = session.name(), %failure, "the rebuild stopped");
                     session.publish(|progress| {
                         (progress.report.failure, progress.report.gave_up) = (Some(failure), true);
                     });
@@ -151,7 +155,8 @@ impl Generations {
                 && let Err(failure) = lane.follow().await
             {
                 // The rebuild is the cure, or else it will meet the same failure.
-                tracing::warn!(%failure, "the rows in service stand still until the switch");
+                let consumer = session.name();
+                tracing::warn!(consumer, %failure, "the rows in service stand still until the switch");
             }
         }
         while session.rest(GLANCE).await {

@@ -72,7 +72,7 @@ impl Courier {
         let Some(first) = events.first().cloned() else { return Outcome::Handled(0) };
         let (first, Self { session, reactor, crashes, .. }) = (first.get(), self);
         if let Some(failure) = crashes.conviction(first) {
-            return park(first, failure, CrashWatch::STRIKES);
+            return self.park(first, failure, CrashWatch::STRIKES);
         }
         if crashes.is_careful(first.position()) {
             events.truncate(1);
@@ -108,9 +108,9 @@ impl Courier {
                 }
                 if error.advice == Advice::Park || attempt >= reactor.attempts {
                     session.recovered(|failed| failed == first.position());
-                    return park(first, failure, attempt);
+                    return self.park(first, failure, attempt);
                 }
-                tracing::warn!(%failure, attempt, "will try again");
+                tracing::warn!(consumer = &*self.name, %failure, attempt, "will try again");
                 session.publish(|progress| progress.report.failure = Some(failure));
                 attempt += 1;
             }
@@ -145,9 +145,9 @@ impl Courier {
             correlation_id = Metadata::following(event).correlation_id(),
         )
     }
-}
 
-fn park(event: Event<'_>, failure: Failure, attempts: u32) -> Outcome {
-    tracing::error!(%failure, attempts, "parked");
-    Outcome::Park(Parked { event: event.into(), cause: failure.cause, attempts })
+    fn park(&self, event: Event<'_>, failure: Failure, attempts: u32) -> Outcome {
+        tracing::error!(consumer = &*self.name, %failure, attempts, "parked");
+        Outcome::Park(Parked { event: event.into(), cause: failure.cause, attempts })
+    }
 }

@@ -6,6 +6,7 @@ use annal_core::Result;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use tokio::sync::{Mutex, mpsc, oneshot};
+use tracing::Span;
 
 use super::{
     Delivery, Reactor,
@@ -59,6 +60,7 @@ impl Group {
 #[must_use = "the event is delivered again unless it is acknowledged"]
 pub struct Job {
     delivery: Delivery,
+    span: Span,
     answer: oneshot::Sender<Result<(), HandlerError>>,
 }
 
@@ -71,6 +73,11 @@ impl Deref for Job {
 }
 
 impl Job {
+    /// The tracing span of this attempt, with the event's correlation id, for the worker to work in.
+    pub fn span(&self) -> &Span {
+        &self.span
+    }
+
     /// Says that the event is handled. The answer is whether that was in time; if it was not, the
     /// event is delivered again.
     pub fn ack(self) -> bool {
@@ -106,6 +113,6 @@ impl Recipient for Workers {
 async fn hand_over(request: Request, mut deliveries: Vec<Delivery>) -> Result<(), HandlerError> {
     let Some(delivery) = deliveries.pop() else { return Ok(()) };
     let (answer, answered) = oneshot::channel();
-    request.send(Job { delivery, answer }).ok();
+    request.send(Job { delivery, span: Span::current(), answer }).ok();
     answered.await.unwrap_or_else(|_| Err("the worker let go of it without an answer".into()))
 }

@@ -19,7 +19,7 @@ pub use self::{
     overview::{Names, Stats},
     reader::Reader,
 };
-use crate::command::Commands;
+use crate::{command::Commands, consumer::Roster};
 
 /// A handle to an event store. Clones share it, and it closes when the last is dropped.
 #[derive(Clone)]
@@ -31,6 +31,7 @@ struct Shared {
     backend: Arc<dyn Backend>,
     directory: Option<PathBuf>,
     commands: Commands,
+    roster: Roster,
 }
 
 impl Store {
@@ -40,7 +41,14 @@ impl Store {
     }
 
     fn new(backend: Arc<dyn Backend>, directory: Option<PathBuf>) -> Self {
-        Self { shared: Arc::new(Shared { backend, directory, commands: Commands::default() }) }
+        Self {
+            shared: Arc::new(Shared {
+                backend,
+                directory,
+                commands: Commands::default(),
+                roster: Roster::default(),
+            }),
+        }
     }
 
     /// The backend, which takes any bytes and lets Annal's own streams be written.
@@ -50,6 +58,10 @@ impl Store {
 
     pub(crate) fn commands(&self) -> &Commands {
         &self.shared.commands
+    }
+
+    pub(crate) fn roster(&self) -> &Roster {
+        &self.shared.roster
     }
 
     /// The keys of personal fields as they are stored, for exports, backups and copies.
@@ -96,8 +108,10 @@ impl Store {
         self.backend().verify().await
     }
 
-    /// Finishes the appends under way and lets another writer have the store.
+    /// [Shuts down](crate::Consumer::shutdown) the consumers that this process runs on it, finishes
+    /// the appends under way and lets another writer have the store.
     pub async fn close(&self) -> Result<()> {
+        self.roster().shut_down().await;
         self.commands().snapshots.finish().await;
         self.backend().close().await
     }

@@ -62,7 +62,7 @@ impl KeyedView for Count {
         if folder_if_child().is_none() {
             assert!(stored.position() > 1, "it must resume rather than begin again");
         } else if stored.position().is_multiple_of(100) {
-            std::thread::sleep(Duration::from_millis(30));
+            std::thread::sleep(Duration::from_millis(15));
         }
     }
 }
@@ -151,4 +151,50 @@ async fn an_event_that_ends_the_process_is_named_after_a_few_deaths_and_others_g
     ];
     assert_eq!(rows, expected);
     assert_eq!((listed[0].lag, listed[1].lag, listed[3].lag), (0, 0, 0));
+}
+
+/// Notes each delivery as a file named for its position and key. In a child, the handler of
+/// position 5 never returns.
+async fn start_mailer(store: &Store, folder: &Path) -> Consumer {
+    let outbox = folder.join("outbox");
+    std::fs::create_dir_all(&outbox).unwrap();
+    let mail = move |_: StockEvent, delivery: Delivery| {
+        let position = delivery.event().position();
+        std::fs::write(outbox.join(format!("{position} {}", delivery.key())), "").unwrap();
+        async move {
+            if position == 5 && folder_if_child().is_some() {
+                std::future::pending::<()>().await;
+            }
+            Ok(())
+        }
+    };
+    reactor("mailer", Start::Beginning).start(store, mail).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_reactor_that_is_killed_mid_delivery_loses_nothing_and_repeats_under_the_same_key() {
+    if let Some(folder) = folder_if_child() {
+        let store = Store::open_for(&folder, Access::Read).await.unwrap();
+        return start_mailer(&store, &folder).await.catch_up().await.unwrap();
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path()).await.unwrap();
+    for position in 1..=8 {
+        receive(&store, &format!("item-{}", position % 2), 1).await;
+    }
+    let sent = || {
+        let files = std::fs::read_dir(folder.path().join("outbox")).into_iter().flatten();
+        let mut paths: Vec<_> = files.map(|file| file.unwrap().path()).collect();
+        paths.sort();
+        paths
+    };
+    let child = ChildTest::spawn(folder.path());
+    // All but position 7, which waits behind 5.
+    eventually(async || sent().len() == 7).await;
+    drop(child);
+    let interrupted = sent().remove(4);
+    std::fs::remove_file(&interrupted).unwrap();
+
+    start_mailer(&store, folder.path()).await.catch_up().await.unwrap();
+    assert_eq!((sent().len(), &sent()[4]), (8, &interrupted));
 }

@@ -5,6 +5,9 @@ mod groups;
 mod kills;
 mod reactors;
 mod rebuilds;
+mod shutdown;
+mod sinks;
+mod spans;
 mod sql;
 mod views;
 
