@@ -7,6 +7,7 @@ pub mod growth;
 mod read;
 mod scan;
 mod slow_append;
+mod views;
 
 use anyhow::Result;
 
@@ -28,6 +29,8 @@ pub static ALL: &[Workload] = &[
     beside_peers("read-100", read::short_streams),
     beside_peers("read-40k", read::long_stream),
     beside_peers("scan", scan::run),
+    alone("rebuild", views::rebuild),
+    alone("view-delay", views::delay),
     beside_peers("append-1", |bench, name| append::run(bench, name, LONE, 1.15)),
     beside_peers("append-64", |bench, name| append::run(bench, name, MANY, 4.0)),
     beside_peers("append-batch", |bench, name| append::run(bench, name, BATCH, 2.5)),
