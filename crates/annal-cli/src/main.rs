@@ -4,6 +4,7 @@ mod commands;
 mod failure;
 mod filters;
 mod output;
+mod sealing;
 mod time;
 
 use std::{path::PathBuf, process::ExitCode};

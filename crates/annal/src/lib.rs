@@ -11,9 +11,11 @@ mod command;
 mod consumer;
 #[cfg(feature = "export")]
 pub mod export;
+mod files;
 #[cfg(feature = "import")]
 pub mod import;
 mod projection;
+pub mod proof;
 mod reactor;
 #[cfg(feature = "sql")]
 pub mod sql;
@@ -65,6 +67,8 @@ mod docs {
     mod reading_your_writes {}
     #[doc = include_str!("../../../docs/rebuilds.md")]
     mod rebuilds {}
+    #[doc = include_str!("../../../docs/seals.md")]
+    mod seals {}
     #[doc = include_str!("../../../docs/testing.md")]
     mod testing {}
     #[cfg(feature = "import")]

@@ -6,12 +6,16 @@ mod consumers;
 mod export;
 mod import;
 mod parked;
+mod prove;
 mod read;
 mod rebuild;
+mod seal;
+mod seal_key;
 mod sql;
 mod stats;
 mod streams;
 mod verify;
+mod verify_proof;
 
 use std::ffi::OsStr;
 
@@ -31,6 +35,10 @@ pub enum Command {
     Consumers(consumers::Consumers),
     Rebuild(rebuild::Rebuild),
     Parked(parked::Parked),
+    Seal(seal::Seal),
+    SealKey(seal_key::SealKey),
+    Prove(prove::Prove),
+    VerifyProof(verify_proof::VerifyProof),
 }
 
 impl Command {
@@ -48,6 +56,10 @@ impl Command {
             Self::Consumers(command) => command.run(location).await,
             Self::Rebuild(command) => command.run(location).await,
             Self::Parked(command) => command.run(location).await,
+            Self::Seal(command) => command.run(location).await,
+            Self::SealKey(command) => command.run(),
+            Self::Prove(command) => command.run(location).await,
+            Self::VerifyProof(command) => command.run(),
         }
     }
 }

@@ -9,5 +9,6 @@ mod help;
 mod import;
 mod read;
 mod sandbox;
+mod seals;
 mod sql;
 mod stores;

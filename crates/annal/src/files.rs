@@ -1,0 +1,68 @@
+//! Small files and values that Annal writes for itself: whole or not at all, and with a version.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use annal_core::{Error, Result};
+use serde::{Deserialize, de::DeserializeOwned};
+use tempfile::NamedTempFile;
+
+/// Puts a new file that only its owner can read at `path`, durably and in one step.
+pub(crate) fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut draft = draft_of(path)?;
+    draft.write_all(bytes)?;
+    draft.as_file().sync_all()?;
+    draft.persist_noclobber(path)?;
+    File::open(folder_of(path)?)?.sync_all()
+}
+
+/// A hidden file beside `path` that only its owner can read, and that goes when it is dropped.
+pub(crate) fn draft_of(path: &Path) -> io::Result<NamedTempFile> {
+    let folder = folder_of(path)?;
+    create_folder(&folder)?;
+    tempfile::Builder::new().prefix(&draft_prefix(path)).tempfile_in(folder)
+}
+
+/// Creates a folder and those above it, durably.
+pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
+    let folder = std::path::absolute(folder)?;
+    let missing = folder.ancestors().take_while(|folder| !folder.exists()).count();
+    fs::create_dir_all(&folder)?;
+    folder.ancestors().skip(1).take(missing).try_for_each(|above| File::open(above)?.sync_all())
+}
+
+fn draft_prefix(path: &Path) -> String {
+    format!(".{}.draft-", path.file_name().unwrap_or_default().display())
+}
+
+fn folder_of(path: &Path) -> io::Result<PathBuf> {
+    Ok(std::path::absolute(path)?.parent().ok_or(io::ErrorKind::IsADirectory)?.to_owned())
+}
+
+/// Reads a JSON object whose `format` must be `known`. That is looked at first, since another
+/// format may have other fields.
+pub(crate) fn parse_versioned<T: DeserializeOwned>(
+    what: &str,
+    json: &[u8],
+    known: u32,
+) -> Result<T> {
+    #[derive(Deserialize)]
+    #[serde(expecting = "a JSON object")]
+    struct Versioned {
+        format: u32,
+    }
+    let unreadable = |cause| Error::invalid(what, format!("cannot be read: {cause}"));
+    let Versioned { format } = serde_json::from_slice(json).map_err(unreadable)?;
+    check_format(what, format, known)?;
+    serde_json::from_slice(json).map_err(unreadable)
+}
+
+pub(crate) fn check_format(what: &str, format: u32, known: u32) -> Result<()> {
+    if format == known {
+        return Ok(());
+    }
+    Err(Error::invalid(what, format!("has format {format}, and this build of Annal reads {known}")))
+}
