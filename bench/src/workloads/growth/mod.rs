@@ -4,7 +4,7 @@ pub mod child;
 mod latency;
 
 use std::{
-    fs,
+    fs, io,
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
@@ -153,6 +153,8 @@ fn rates(
         stores.push((annal, size.streams));
     }
 
+    // Some machines drop files from their cache when they lie unused for a minute.
+    sizes.iter().try_for_each(|size| read_files(&size.folder))?;
     let mut random = Rng::with_seed(generator.seed);
     let reads = measure::rates(stores.len(), sample, |size, reads| {
         let (annal, streams) = stores.get_mut(size).context("no such size")?;
@@ -166,4 +168,16 @@ fn rates(
     })?;
     stores.iter().try_for_each(|(annal, _)| annal.close())?;
     Ok((reads, steps.iter().map(|steps| steps * shape.step_events()).collect()))
+}
+
+fn read_files(folder: &Path) -> Result<()> {
+    for part in ["log", "index"] {
+        for entry in fs::read_dir(folder.join(part))? {
+            // A merge may have removed it since the listing.
+            if let Ok(mut file) = fs::File::open(entry?.path()) {
+                io::copy(&mut file, &mut io::sink())?;
+            }
+        }
+    }
+    Ok(())
 }
