@@ -8,6 +8,7 @@ mod read;
 mod scan;
 mod slow_append;
 mod views;
+mod upcast;
 
 use anyhow::Result;
 
@@ -36,6 +37,7 @@ pub static ALL: &[Workload] = &[
     beside_peers("append-batch", |bench, name| append::run(bench, name, BATCH, 2.5)),
     alone("commands-64", commands::own_accounts),
     alone("commands-hot", commands::one_account),
+    alone("upcast", upcast::run),
     beside_peers("slow-append-1", |bench, name| slow_append::run(bench, name, LONE)),
     beside_peers("slow-append-64", |bench, name| slow_append::run(bench, name, MANY)),
     beside_peers("slow-append-batch", |bench, name| slow_append::run(bench, name, BATCH)),

@@ -5,13 +5,15 @@ use std::collections::HashSet;
 use proc_macro2::TokenTree;
 use syn::{
     Attribute, Data, DeriveInput, Error, ExprPath, Fields, Ident, LitInt, LitStr, Member, Result,
-    Token, ext::IdentExt,
+    Token, Type, ext::IdentExt, meta::ParseNestedMeta, parse::Parse,
 };
 
 /// One type of event: a variant, or the whole of a struct.
 pub struct Kind {
     pub variant: Option<Ident>,
     pub is_unit: bool,
+    /// What a variant such as `Paid(Payment)` holds.
+    pub holds: Option<Type>,
     pub name: String,
     pub options: Options,
     /// Each tagged field, with the text before its value.
@@ -25,15 +27,22 @@ pub struct Options {
     pub version: Option<u32>,
     pub ignore_unknown_fields: bool,
     pub tag_functions: Vec<ExprPath>,
+    pub upcasters: Option<ExprPath>,
+    pub codec: Option<Type>,
 }
 
 pub fn read(input: &DeriveInput) -> Result<Vec<Kind>> {
     let outer = Options::default().with(&input.attrs)?;
     let refuse = |message| Err(Error::new_spanned(&input.ident, message));
+    if outer.upcasters.is_some() && !input.generics.params.is_empty() {
+        return refuse("a type with `upcasters` cannot be generic: they are built once for it");
+    }
     let kinds = match &input.data {
         Data::Struct(data) => vec![kind(&input.ident, false, &data.fields, outer)?],
         Data::Union(_) => return refuse("an event is an enum or a struct"),
-        Data::Enum(data) if data.variants.is_empty() => return refuse("there are no events in it"),
+        Data::Enum(data) if data.variants.is_empty() => {
+            return refuse("an enum of events needs a variant");
+        }
         Data::Enum(data) => {
             if outer.name.is_some() || outer.version.is_some() || !outer.aliases.is_empty() {
                 return refuse("`name`, `alias` and `version` go on each variant of an enum");
@@ -44,6 +53,10 @@ pub fn read(input: &DeriveInput) -> Result<Vec<Kind>> {
                 let hiding =
                     ["skip", "skip_serializing", "skip_deserializing", "untagged", "other"];
                 refuse_serde(&variant.attrs, &hiding)?;
+                if let Some(function) = Options::default().with(&variant.attrs)?.upcasters {
+                    let message = "`upcasters` goes on the enum, and serves all its variants";
+                    return Err(Error::new_spanned(function, message));
+                }
                 kind(&variant.ident, true, &variant.fields, outer.clone().with(&variant.attrs)?)
             });
             kinds.collect::<Result<_>>()?
@@ -67,6 +80,11 @@ fn kind(ident: &Ident, is_variant: bool, fields: &Fields, options: Options) -> R
             "name these fields: stored events outlive their order",
         ));
     }
+    let holds = fields.iter().find(|field| field.ident.is_none()).map(|field| field.ty.clone());
+    if is_variant && options.codec.is_some() && holds.is_none() {
+        let message = format!("with a `codec`, a variant holds one message: `{ident}({ident})`");
+        return Err(Error::new_spanned(ident, message));
+    }
     let mut tagged = Vec::new();
     for (field, member) in fields.iter().zip(fields.members()) {
         for attribute in named(&field.attrs, "event") {
@@ -89,6 +107,7 @@ fn kind(ident: &Ident, is_variant: bool, fields: &Fields, options: Options) -> R
     Ok(Kind {
         variant: is_variant.then(|| ident.clone()),
         is_unit: matches!(fields, Fields::Unit),
+        holds,
         name: options.name.clone().unwrap_or_else(|| ident.unraw().to_string()),
         options,
         tagged,
@@ -97,21 +116,30 @@ fn kind(ident: &Ident, is_variant: bool, fields: &Fields, options: Options) -> R
 
 impl Options {
     fn with(mut self, attributes: &[Attribute]) -> Result<Self> {
+        let mut given = HashSet::new();
         for attribute in named(attributes, "event") {
             attribute.parse_nested_meta(|meta| {
-                match meta.path.require_ident()?.to_string().as_str() {
-                    "name" if self.name.is_none() => self.name = Some(name(&meta.value()?.parse()?)?),
-                    "version" if self.version.is_none() => {
-                        self.version = Some(version(&meta.value()?.parse()?)?);
+                let option = meta.path.require_ident()?.to_string();
+                match option.as_str() {
+                    "name" | "version" | "upcasters" | "codec" if !given.insert(option.clone()) => {
+                        return Err(meta.error(format!("`{option}` is given twice")));
                     }
-                    "name" | "version" => return Err(meta.error("this is given twice")),
-                    "alias" => self.aliases.push(name(&meta.value()?.parse()?)?),
+                    "name" => self.name = Some(name(&value(&meta, "name = \"Opened\"")?)?),
+                    "version" => self.version = Some(version(&value(&meta, "version = 2")?)?),
+                    "alias" => self.aliases.push(name(&value(&meta, "alias = \"Created\"")?)?),
+                    "ignore_unknown_fields" if meta.input.peek(Token![=]) => {
+                        return Err(meta.error("`ignore_unknown_fields` takes no value"));
+                    }
                     "ignore_unknown_fields" => self.ignore_unknown_fields = true,
-                    "tags" => self.tag_functions.push(meta.value()?.parse()?),
+                    "tags" => self.tag_functions.push(value(&meta, "tags = Self::method")?),
+                    "upcasters" => self.upcasters = Some(value(&meta, "upcasters = function")?),
+                    "codec" => self.codec = Some(value(&meta, "codec = Protobuf")?),
+                    "tag" => return Err(meta.error("`tag` goes on the field that holds its value")),
                     _ => {
-                        return Err(meta.error(
-                            "expected `name`, `alias`, `version`, `ignore_unknown_fields` or `tags`",
-                        ));
+                        return Err(meta.error(format!(
+                            "unknown option `{option}`: expected `name`, `alias`, `version`, \
+                             `ignore_unknown_fields`, `tags`, `upcasters` or `codec`"
+                        )));
                     }
                 }
                 Ok(())
@@ -119,6 +147,12 @@ impl Options {
         }
         Ok(self)
     }
+}
+
+/// An option's value. The error shows how one is written.
+fn value<T: Parse>(meta: &ParseNestedMeta<'_>, example: &str) -> Result<T> {
+    let value = meta.value().and_then(|value| value.parse());
+    value.map_err(|_| meta.error(format!("write this like `{example}`")))
 }
 
 fn named<'a>(attributes: &'a [Attribute], name: &'a str) -> impl Iterator<Item = &'a Attribute> {
@@ -174,7 +208,15 @@ mod tests {
             (r#"#[event(rename = "A")] struct E;"#, "expected `name`"),
             ("enum E { A(u8, u8) }", "name these fields"),
             ("enum E { A(#[event(tag)] u8) }", "has no name"),
-            ("enum E {}", "no events"),
+            ("enum E {}", "needs a variant"),
+            (r#"#[event(version = "2")] struct E;"#, "like `version = 2`"),
+            ("#[event(name = Opened)] struct E;", r#"like `name = "Opened"`"#),
+            (r#"#[event(upcasters = "old")] struct E;"#, "like `upcasters = function`"),
+            ("#[event(ignore_unknown_fields = true)] struct E;", "takes no value"),
+            ("#[event(tag)] struct E;", "goes on the field"),
+            ("enum E { #[event(upcasters = old)] A }", "goes on the enum"),
+            ("#[event(upcasters = old)] struct E<T>(T);", "cannot be generic"),
+            ("#[event(codec = P)] enum E { A { a: u8 } }", "one message: `A(A)`"),
         ] {
             let error = super::read(&syn::parse_str(source).unwrap()).err().expect(source);
             assert!(error.to_string().contains(reason), "{source}: {error}");

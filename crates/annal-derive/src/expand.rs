@@ -1,8 +1,8 @@
 //! Writes the implementation of `DomainEvent`.
 
 use proc_macro2::TokenStream;
-use quote::quote;
-use syn::DeriveInput;
+use quote::{quote, quote_spanned};
+use syn::{DeriveInput, ExprPath, Ident, spanned::Spanned};
 
 use crate::declaration::Kind;
 
@@ -13,19 +13,8 @@ pub fn implementation(input: &DeriveInput, kinds: &[Kind]) -> TokenStream {
     let paths: Vec<_> = kinds.iter().map(path).collect();
     let indexes = 0..kinds.len();
     let tags = kinds.iter().flat_map(tags);
-    let json = quote!(::annal::__json);
-    let (encode, decode) = match kinds {
-        [Kind { variant: None, is_unit: true, .. }] => (
-            quote!(#json::encode(&#json::NoFields {})),
-            quote!(#json::decode::<Option<#json::NoFields>>(data, kind).map(|_| Self)),
-        ),
-        [Kind { variant: None, .. }] => {
-            (quote!(#json::encode(self)), quote!(#json::decode(data, kind)))
-        }
-        _ => {
-            (quote!(#json::encode_variant(self)), quote!(#json::decode_variant(data, kind, index)))
-        }
-    };
+    let (encode, decode) = data(ident, kinds);
+    let upcasters = kinds.first().and_then(|kind| kind.options.upcasters.as_ref()).map(upcasters);
     quote! {
         #[automatically_derived]
         impl #parameters ::annal::DomainEvent for #ident #arguments #bounds {
@@ -52,11 +41,58 @@ pub fn implementation(input: &DeriveInput, kinds: &[Kind]) -> TokenStream {
             #[allow(unused_variables)]
             fn from_data(
                 index: usize,
-                kind: &::annal::EventType,
                 data: &[u8],
+                unknown: ::std::option::Option<&mut ::std::vec::Vec<::std::string::String>>,
             ) -> ::std::result::Result<Self, ::std::string::String> {
                 #decode
             }
+
+            #upcasters
+        }
+    }
+}
+
+/// The bodies of `to_data` and `from_data`.
+fn data(ident: &Ident, kinds: &[Kind]) -> (TokenStream, TokenStream) {
+    let (json, other) = (quote!(::annal::__json), quote!(::annal::__codec));
+    // A missing serde derive is then reported at the type's name.
+    let this = quote_spanned!(ident.span()=> Self);
+    if let [Kind { variant: None, is_unit, options, .. }] = kinds {
+        return match &options.codec {
+            Some(codec) => (
+                quote!(#other::encode::<#codec, _>(self)),
+                quote!(#other::decode::<#codec, _>(data, unknown)),
+            ),
+            None if *is_unit => (
+                quote!(#json::encode(&#json::NoFields {})),
+                quote!(#json::decode::<Option<#json::NoFields>>(data, unknown).map(|_| Self)),
+            ),
+            None => (quote!(#json::encode(self)), quote!(#json::decode::<#this>(data, unknown))),
+        };
+    }
+    let (mut encode, mut decode) = (Vec::new(), Vec::new());
+    for (index, kind) in kinds.iter().enumerate() {
+        let (Some(codec), path) = (&kind.options.codec, path(kind)) else { continue };
+        encode.push(quote!(#path(message) => #other::encode::<#codec, _>(message)));
+        decode.push(quote!(#index => #other::decode::<#codec, _>(data, unknown).map(#path)));
+    }
+    if encode.len() < kinds.len() {
+        encode.push(quote!(_ => #json::encode_variant(self)));
+        decode.push(quote!(_ => #json::decode_variant::<#this>(data, unknown, index)));
+    } else {
+        decode.push(quote!(_ => Err(::std::format!("there is no variant {index}"))));
+    }
+    (quote!(match self { #(#encode,)* }), quote!(match index { #(#decode,)* }))
+}
+
+fn upcasters(function: &ExprPath) -> TokenStream {
+    let upcasters = quote!(::annal::schema::Upcasters);
+    let call = quote_spanned!(function.span()=> #function());
+    quote! {
+        #[inline]
+        fn upcasters() -> ::std::option::Option<&'static #upcasters> {
+            static BUILT: ::std::sync::OnceLock<#upcasters> = ::std::sync::OnceLock::new();
+            ::std::option::Option::Some(BUILT.get_or_init(|| #upcasters::serving::<Self>(#call)))
         }
     }
 }
@@ -65,14 +101,27 @@ fn path(kind: &Kind) -> TokenStream {
     kind.variant.as_ref().map_or(quote!(Self), |variant| quote!(Self::#variant))
 }
 
-fn event_type(Kind { name, options, .. }: &Kind) -> TokenStream {
+fn event_type(kind: &Kind) -> TokenStream {
+    let Kind { name, options, .. } = kind;
     let (aliases, ignores) = (&options.aliases, options.ignore_unknown_fields);
     let version = options.version.unwrap_or(1);
+    let form = match kind {
+        Kind { is_unit: true, .. } => quote!(Empty),
+        Kind { variant: Some(_), .. } => quote!(Variant),
+        Kind { variant: None, .. } => quote!(Whole),
+    };
+    let content_type = options.codec.as_ref().map(|codec| {
+        let message = kind.variant.as_ref().and(kind.holds.as_ref());
+        let message = message.map_or(quote!(Self), |message| quote!(#message));
+        quote!(content_type: <#codec as ::annal::Codec<#message>>::CONTENT_TYPE,)
+    });
     quote! {
         ::annal::EventType {
             aliases: &[#(#aliases),*],
             schema_version: #version,
             ignores_unknown_fields: #ignores,
+            form: ::annal::__json::Form::#form,
+            #content_type
             ..::annal::EventType::named(#name)
         }
     }
@@ -81,9 +130,11 @@ fn event_type(Kind { name, options, .. }: &Kind) -> TokenStream {
 fn tags(kind: &Kind) -> Vec<TokenStream> {
     let path = path(kind);
     let fields = kind.tagged.iter().map(|(member, prefix)| {
+        // A field that cannot be displayed is then reported where it stands.
+        let value = Ident::new("value", member.span());
         quote! {
-            if let #path { #member: value, .. } = self {
-                tags.push(::std::format!("{}:{}", #prefix, value));
+            if let #path { #member: #value, .. } = self {
+                tags.push(::std::format!("{}:{}", #prefix, #value));
             }
         }
     });

@@ -6,7 +6,7 @@ mod expand;
 use proc_macro::TokenStream;
 
 /// Implements `DomainEvent` for an enum of events, or a struct that is one event. The type also
-/// derives serde's `Serialize` and `Deserialize`.
+/// derives serde's `Serialize` and `Deserialize`, unless all its events have a `codec`.
 ///
 /// | Attribute | On | Meaning |
 /// |---|---|---|
@@ -15,6 +15,8 @@ use proc_macro::TokenStream;
 /// | `#[event(version = 2)]` | variant, struct | The schema version. The default is 1. |
 /// | `#[event(ignore_unknown_fields)]` | enum, variant, struct | Stored fields that the code lacks are no error. |
 /// | `#[event(tags = Self::method)]` | enum, variant, struct | A function from `&Self` to more tags. |
+/// | `#[event(upcasters = function)]` | enum, struct | A function that gives the `Upcasters` for earlier versions. |
+/// | `#[event(codec = Protobuf)]` | enum, variant, struct | A `Codec` in place of JSON. A variant then holds one message. |
 /// | `#[event(tag)]` | field | Tags the event `field:value`. |
 /// | `#[event(tag = "customer")]` | field | Tags the event `customer:value`. |
 #[proc_macro_derive(Event, attributes(event))]

@@ -17,6 +17,7 @@ pub mod import;
 mod projection;
 pub mod proof;
 mod reactor;
+pub mod schema;
 #[cfg(feature = "sql")]
 pub mod sql;
 mod store;
@@ -45,9 +46,9 @@ pub use projection::{
 pub use reactor::{Delivery, Group, Job, Parked, Reactor, Start};
 pub use rusqlite;
 pub use store::{Access, Names, Reader, Stats, Store};
+pub use typed::{Codec, DomainEvent, EventType, Metadata, decode, encode};
 #[doc(hidden)]
-pub use typed::json as __json;
-pub use typed::{DomainEvent, EventType, Metadata, decode, encode};
+pub use typed::{codec as __codec, json as __json};
 
 #[cfg(doctest)]
 mod docs {
@@ -69,6 +70,9 @@ mod docs {
     mod rebuilds {}
     #[doc = include_str!("../../../docs/seals.md")]
     mod seals {}
+    #[cfg(feature = "json-schema")]
+    #[doc = include_str!("../../../docs/schema-change.md")]
+    mod schema_change {}
     #[doc = include_str!("../../../docs/testing.md")]
     mod testing {}
     #[cfg(feature = "import")]

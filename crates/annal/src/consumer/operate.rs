@@ -10,6 +10,7 @@ use super::{
 use crate::{
     Parked, Start, Store,
     reactor::ledger::{Hold, Ledger},
+    schema::Renames,
 };
 
 /// So many mean that the code is at fault, and every event is compared with them all.
@@ -127,6 +128,7 @@ impl Consumers {
         }
         let mut writes = self.hold_deletions(name).await?;
         writes.push(CellWrite::delete(cells::key::<Ledger>(name, ""), CellGuard::Any));
+        writes.push(CellWrite::delete(cells::key::<Renames>(name, ""), CellGuard::Any));
         writes.push(orders.deletion());
         writes.extend(leases.iter().map(|lease| lease.grant.deletion()));
         cells::write::<Registration>(&self.store, writes).await?;

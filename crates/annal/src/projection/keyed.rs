@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Fold, Projector};
-use crate::{DomainEvent, Failure, decode};
+use crate::{DomainEvent, Failure, schema::TypedQuery};
 
 const CACHED_ROWS: usize = 100_000;
 /// Rows are measured when they are loaded or written. In between, one is taken to grow by the data
@@ -149,9 +149,10 @@ impl<V: KeyedView> Fold for Cache<V> {
         let known_slots = self.slots.len();
         // The events of rows that must be loaded first, which is done for all of them at once.
         let mut waiting = Vec::new();
+        let query = TypedQuery::<V::Event>::new(V::query());
         for (index, stored) in events.iter().enumerate() {
             Failure::guard(stored, || {
-                for event in decode::<V::Event>(stored)? {
+                for event in query.decode(stored)? {
                     let Some(key) = V::key(&event, stored) else { continue };
                     match self.place_of(key)? {
                         place if place < known_slots || self.holds_every_row => {

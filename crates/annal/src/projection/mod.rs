@@ -22,9 +22,7 @@ pub use self::{
     sqlite::{SqlView, Sqlite},
     view::{View, Watch},
 };
-use crate::{
-    Consumer, ConsumerKind, DomainEvent, Failure, Reader, Store, consumer::Registration, decode,
-};
+use crate::{Consumer, ConsumerKind, DomainEvent, Failure, Reader, Store, consumer::Registration};
 
 const NAME_BYTES: usize = 48;
 
@@ -112,9 +110,10 @@ impl Reader {
         mut state: S,
         mut apply: impl FnMut(&mut S, E, Event<'_>),
     ) -> Result<S> {
+        let query = self.reading::<E>();
         while let Some(batch) = self.next().await? {
             for stored in batch.iter() {
-                decode(stored)?.for_each(|event| apply(&mut state, event, stored));
+                query.decode(stored)?.for_each(|event| apply(&mut state, event, stored));
             }
         }
         Ok(state)

@@ -11,7 +11,7 @@ use super::{
     KeyedView, Projection, Sqlite,
     keyed::{Keyed, decode_row},
 };
-use crate::{Consumer, ConsumerKind, Store};
+use crate::{Consumer, ConsumerKind, Store, schema::TypedQuery};
 
 impl Store {
     /// Starts a keyed view in its default place, which is [`Sqlite::beside`] the store.
@@ -23,7 +23,8 @@ impl Store {
     pub async fn view_in<V: KeyedView>(&self, sink: impl RowSink) -> Result<View<V>> {
         V::INDEXES.iter().try_for_each(|field| check_field(field))?;
         let sink: Arc<dyn RowSink> = Arc::new(sink);
-        let projection = Projection { version: V::VERSION, ..Projection::new(V::NAME, V::query()) };
+        let query = TypedQuery::<V::Event>::new(V::query()).stored().clone();
+        let projection = Projection { version: V::VERSION, ..Projection::new(V::NAME, query) };
         let projector = Arc::new(Keyed::<V>::new(sink.clone()));
         let consumer = projection.start_as(ConsumerKind::View, self, projector).await?;
         Ok(View { consumer, sink, position: 0, row: PhantomData })

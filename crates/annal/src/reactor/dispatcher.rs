@@ -22,6 +22,7 @@ use crate::{
         CrashWatch, Remedy, Session, Work,
         cells::{self, Kept},
     },
+    schema::Renames,
 };
 
 /// The least time between syncs of the ledger. A kill repeats what was handled within it.
@@ -80,10 +81,11 @@ impl Work for Dispatch {
             crashes,
         });
         let (after, history) = (window.read_after(), window.through);
+        let query = Renames::follow(&session.store, session.name(), &self.reactor.query).await?;
         let mut dispatcher = Dispatcher {
             session,
             courier,
-            read: Read { after, history, ..Read::new(self.reactor.query.clone()) },
+            read: Read { after, history, ..Read::new(query) },
             window,
             deliveries: JoinSet::new(),
             ledger_revision: revision,
@@ -153,6 +155,7 @@ impl Dispatcher<'_> {
 
     async fn read_page(&mut self) -> Result<()> {
         let page = self.session.store.backend().read(&self.read).await?;
+        Renames::confirm(&self.session.store, self.session.name(), &self.read.query).await?;
         self.read.advance(&page);
         let orders = &self.session.orders.value;
         self.window.admit(page.events.iter().filter(|event| !orders.skips(*event)), page.through);

@@ -22,7 +22,9 @@ pub use self::{
     ledger::{Parked, Start},
 };
 use crate::{
-    Consumer, ConsumerKind, DomainEvent, HandlerError, Store, consumer::Registration, decode,
+    Consumer, ConsumerKind, DomainEvent, HandlerError, Store,
+    consumer::Registration,
+    schema::{Renames, TypedQuery},
 };
 
 /// A named subscription whose handler acts on the world.
@@ -46,6 +48,7 @@ pub struct Reactor {
     pub(crate) kind: ConsumerKind,
     name: String,
     query: Query,
+    renames: Renames,
     start: Start,
     concurrency: usize,
     attempts: u32,
@@ -64,6 +67,7 @@ impl Reactor {
             kind: ConsumerKind::Reactor,
             name: name.into(),
             query: query.into(),
+            renames: Renames::default(),
             start,
             concurrency: 16,
             attempts: 10,
@@ -112,12 +116,13 @@ impl Reactor {
         E: DomainEvent,
         F: Future<Output = Result<(), HandlerError>> + Send + 'static,
     {
+        let (reactor, query) = self.reading::<E>();
         let handler = Arc::new(handler);
         let decoding = move |deliveries: Vec<Delivery>| {
-            let handler = handler.clone();
+            let (handler, query) = (handler.clone(), query.clone());
             async move {
                 for delivery in deliveries {
-                    let events = decode::<E>(delivery.event())?;
+                    let events = query.decode(delivery.event())?;
                     for (part, event) in events.enumerate() {
                         handler(event, delivery.part(part)).await?;
                     }
@@ -125,7 +130,13 @@ impl Reactor {
                 Ok(())
             }
         };
-        self.start_untyped(store, 1, decoding).await
+        reactor.start_untyped(store, 1, decoding).await
+    }
+
+    /// Makes it read `E`'s former names too. The handler decodes with the query that this gives.
+    pub(crate) fn reading<E: DomainEvent>(self) -> (Self, Arc<TypedQuery<E>>) {
+        let query = TypedQuery::new(self.query);
+        (Self { query: query.stored().clone(), renames: query.renames(), ..self }, Arc::new(query))
     }
 
     /// Starts it with a handler that takes stored events, up to `batch_events` of one stream at a
@@ -156,6 +167,7 @@ impl Reactor {
         let name = self.name.clone();
         let first = Ledger::at(self.start.resolve(store).await?).write(&name, CellGuard::Absent)?;
         Registration::register(store, &name, self.kind, &self.query, vec![first]).await?;
+        self.renames.record(store, &name).await?;
         // A ledger that has gone missing must stop the application, before it takes commands.
         Ledger::load(store, &name).await?;
         Consumer::spawn(store, &name, Arc::new(Dispatch { reactor: Arc::new(self), recipient }))

@@ -3,6 +3,7 @@
 use annal_core::{Batch, Checkpoint, Query, Read, Result, StoredEvent, Timestamp};
 
 use super::Store;
+use crate::{DomainEvent, schema::TypedQuery};
 
 /// A read in progress. It fetches a batch only when asked, so its memory is bounded and a slow
 /// reader costs the writer nothing.
@@ -43,6 +44,13 @@ impl Reader {
             caught_up: false,
             finished: false,
         }
+    }
+
+    /// Makes it read `E`'s former names too. Events are decoded with the query that this gives.
+    pub(crate) fn reading<E: DomainEvent>(&mut self) -> TypedQuery<E> {
+        let query = TypedQuery::new(self.read.query.clone());
+        self.read.query = query.stored().clone();
+        query
     }
 
     /// Only positions above `position`.

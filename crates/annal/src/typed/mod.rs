@@ -1,13 +1,17 @@
 //! Events as Rust types, and the one path between them and stored events.
 
+pub mod codec;
+mod decode;
 pub mod json;
 mod metadata;
 
-use std::{any::type_name, borrow::Cow, iter};
+use std::{borrow::Cow, iter};
 
-use annal_core::{Error, Event, Flags, JSON, NewEvent, Payload, Result};
+use annal_core::{Error, JSON, NewEvent, Payload, Result};
 
-pub use self::metadata::Metadata;
+pub(crate) use self::decode::{ANY_BYTES, find_type, read_data};
+pub use self::{codec::Codec, decode::decode, metadata::Metadata};
+use crate::schema::Upcasters;
 
 /// What a typed event is stored as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +26,9 @@ pub struct EventType {
     pub content_type: &'static str,
     /// Whether a stored field that the code lacks is passed over, rather than an error.
     pub ignores_unknown_fields: bool,
+    /// Which part of the Rust type the data is.
+    #[doc(hidden)]
+    pub form: json::Form,
 }
 
 impl EventType {
@@ -33,7 +40,13 @@ impl EventType {
             schema_version: 1,
             content_type: JSON,
             ignores_unknown_fields: false,
+            form: json::Form::Whole,
         }
+    }
+
+    /// Its name and its aliases.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        iter::once(self.name).chain(self.aliases.iter().copied())
     }
 }
 
@@ -72,15 +85,29 @@ pub trait DomainEvent: Sized + Send + Sync + 'static {
     /// Its data. Applications call [`encode`] instead.
     fn to_data(&self) -> Result<Payload>;
 
-    /// The event of type `kind`, which is `TYPES[index]`, that has this data, or why there is
-    /// none. Applications call [`decode`] instead.
-    fn from_data(index: usize, kind: &EventType, data: &[u8]) -> Result<Self, String>;
+    /// The event of type `TYPES[index]` that has this data, or why there is none. Fields that it
+    /// has no place for are added to `unknown`. Applications call [`decode()`] instead.
+    fn from_data(
+        index: usize,
+        data: &[u8],
+        unknown: Option<&mut Vec<String>>,
+    ) -> Result<Self, String>;
+
+    /// How it reads the events of earlier builds.
+    #[inline]
+    fn upcasters() -> Option<&'static Upcasters> {
+        None
+    }
 
     /// Every stored type that it reads, for [`Query::types`](crate::Query::types).
     fn type_names() -> impl Iterator<Item = &'static str> {
-        Self::TYPES
-            .iter()
-            .flat_map(|kind| iter::once(kind.name).chain(kind.aliases.iter().copied()))
+        let mut names: Vec<_> = Self::TYPES.iter().flat_map(EventType::names).collect();
+        for (former, _) in Self::upcasters().into_iter().flat_map(Upcasters::sources) {
+            if !names.contains(&former) {
+                names.push(former);
+            }
+        }
+        names.into_iter()
     }
 }
 
@@ -99,47 +126,8 @@ pub(crate) fn encode_and_read_back<E: DomainEvent>(
     stored.schema_version = kind.schema_version;
     stored.content_type = Cow::Borrowed(kind.content_type);
     stored.tags = event.tags();
-    match from_parts(kind.name.as_bytes(), kind.schema_version, stored.data.as_bytes()) {
+    match decode::read_back(kind, stored.data.as_bytes()) {
         Ok(read_back) => Ok((stored, read_back)),
         Err(cause) => Err(Error::invalid("data", format!("could not be read back: {cause}"))),
     }
-}
-
-/// The typed events that a stored event stands for. Callers must allow for any number of them.
-///
-/// An unknown type, another schema version, a field that the code lacks and data that does not fit
-/// are all [`Error::Unreadable`].
-#[inline]
-pub fn decode<E: DomainEvent>(event: Event<'_>) -> Result<impl Iterator<Item = E> + Send + use<E>> {
-    let envelope = event.envelope();
-    let decoded = if event.header().flags.has(Flags::REDACTED) {
-        Err("its data was removed".to_owned())
-    } else {
-        from_parts(envelope.event_type, envelope.schema_version, event.data())
-    };
-    decoded.map(iter::once).map_err(|cause| Error::Unreadable {
-        stream: event.stream().to_owned(),
-        version: event.version(),
-        cause,
-    })
-}
-
-#[inline]
-fn from_parts<E: DomainEvent>(name: &[u8], schema_version: u32, data: &[u8]) -> Result<E, String> {
-    let is_it = |known: &&str| known.as_bytes() == name;
-    let mut kinds = E::TYPES.iter().enumerate();
-    let Some((index, kind)) =
-        kinds.find(|(_, kind)| is_it(&kind.name) || kind.aliases.iter().any(is_it))
-    else {
-        let name = String::from_utf8_lossy(name);
-        return Err(format!("unknown type {name:?}, which {} lacks", type_name::<E>()));
-    };
-    let (name, known) = (kind.name, kind.schema_version);
-    if schema_version != known {
-        let age = if schema_version > known { "newer" } else { "older" };
-        return Err(format!(
-            "{name} has schema version {schema_version}, {age} than the {known} that this build reads"
-        ));
-    }
-    E::from_data(index, kind, data).map_err(|cause| format!("{name}: {cause}"))
 }

@@ -7,6 +7,7 @@ mod import;
 mod proof;
 mod read_side;
 mod reader;
+mod schema;
 #[cfg(feature = "sql")]
 mod sql;
 mod typed;

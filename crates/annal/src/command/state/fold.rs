@@ -5,9 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use annal_core::{Batch, Checkpoint, Error, Event, Query, Result, Timestamp};
+use annal_core::{Batch, Checkpoint, Error, Event, Result, Timestamp};
 
-use crate::{Aggregate, Stamp, Store, typed};
+use crate::{Aggregate, Stamp, Store, schema::TypedQuery};
 
 /// State, and where in the log it stands.
 #[derive(Clone, Default)]
@@ -45,22 +45,28 @@ impl<A: Aggregate> Folded<A> {
     pub(super) async fn catch_up(
         mut self,
         store: &Store,
-        query: &Query,
+        query: &TypedQuery<A::Event>,
         as_of: AsOf,
     ) -> Result<Self> {
         // A read of nothing might not look at the history.
         let wanted = as_of.version.saturating_sub(self.version).max(1);
-        let reader = store.read(query.clone()).resume(self.checkpoint);
+        let reader = store.read(query.stored().clone()).resume(self.checkpoint);
         let mut reader = reader.before(as_of.position.saturating_add(1)).limit(wanted);
         let mut version = self.version;
         while let Some(batch) = reader.next().await? {
-            self.fold(&batch, &mut version, as_of)?;
+            self.fold(query, &batch, &mut version, as_of)?;
         }
         Ok(self)
     }
 
     /// `version` counts the events passed, whether or not they are folded.
-    pub(super) fn fold(&mut self, batch: &Batch, version: &mut u64, as_of: AsOf) -> Result<()> {
+    pub(super) fn fold(
+        &mut self,
+        query: &TypedQuery<A::Event>,
+        batch: &Batch,
+        version: &mut u64,
+        as_of: AsOf,
+    ) -> Result<()> {
         if batch.is_empty() {
             return Ok(());
         }
@@ -70,7 +76,7 @@ impl<A: Aggregate> Folded<A> {
             if *version <= as_of.version
                 && as_of.occurred_by.is_none_or(|by| event.occurred_at() <= by)
             {
-                apply(state, event)?;
+                apply(state, query, event)?;
                 (self.version, self.checkpoint) = (*version, event.checkpoint());
                 self.folded_bytes += event.data().len() as u64;
             }
@@ -80,9 +86,13 @@ impl<A: Aggregate> Folded<A> {
 }
 
 #[inline]
-fn apply<A: Aggregate>(state: &mut A, stored: Event<'_>) -> Result<()> {
+fn apply<A: Aggregate>(
+    state: &mut A,
+    query: &TypedQuery<A::Event>,
+    stored: Event<'_>,
+) -> Result<()> {
     let applied = catch_unwind(AssertUnwindSafe(|| {
-        let events = typed::decode(stored)?;
+        let events = query.decode(stored)?;
         events.for_each(|event| state.apply_stamped(&event, &Stamp::stored(stored)));
         Ok(())
     }));

@@ -9,14 +9,14 @@ use annal_core::{Condition, Conflict, Error, Expected, Query, Read, Result, limi
 use parking_lot::Mutex;
 
 use super::{AsOf, Folded, cache::BASE_BYTES, snapshot};
-use crate::{Aggregate, Store, Target, command::run::Lane};
+use crate::{Aggregate, Store, Target, command::run::Lane, schema::TypedQuery};
 
 /// Where an `A` is folded from.
 pub(in crate::command) struct Source<A: Aggregate> {
     /// A stream's name, or a query as text.
     pub name: String,
     /// `None` for a stream.
-    query: Option<Query>,
+    query: Option<TypedQuery<A::Event>>,
     /// Why it cannot be used. Naming a source cannot fail, so that only awaiting needs a `?`.
     problem: Option<Box<Error>>,
     cache_id: u64,
@@ -49,7 +49,7 @@ impl<A: Aggregate> Source<A> {
             let gates = tags.map(String::as_str).chain([name]).map(|name| gates.of(name)).collect();
             Ok(Arc::new(Self {
                 name: name.to_owned(),
-                query: query.clone(),
+                query: query.clone().map(TypedQuery::new),
                 gates,
                 ..Self::blank(store)
             }))
@@ -91,9 +91,10 @@ impl<A: Aggregate> Source<A> {
     /// Adds the conditions under which `seen` is the latest.
     pub fn guard(&self, seen: &Folded<A>, conditions: &mut Vec<Condition>) {
         conditions.push(match &self.query {
-            Some(query) => {
-                Condition::NoMatch { query: query.clone(), after: seen.checkpoint.position }
-            }
+            Some(query) => Condition::NoMatch {
+                query: query.stored().clone(),
+                after: seen.checkpoint.position,
+            },
             None => Condition::Stream {
                 stream: self.name.clone(),
                 expected: Expected::Version(seen.version),
@@ -106,7 +107,8 @@ impl<A: Aggregate> Source<A> {
 
     /// The state that a replay gives, got from the nearest one that the log still bears out.
     pub async fn load(self: &Arc<Self>, store: &Store, as_of: AsOf) -> Result<Folded<A>> {
-        let query = self.query.clone().unwrap_or_else(|| Query::stream(&self.name).into());
+        let query =
+            self.query.clone().unwrap_or_else(|| TypedQuery::new(Query::stream(&self.name)));
         if as_of.occurred_by.is_some() {
             return Folded::default().catch_up(store, &query, as_of).await;
         }
@@ -121,7 +123,12 @@ impl<A: Aggregate> Source<A> {
         Ok(folded)
     }
 
-    async fn fold(&self, store: &Store, query: &Query, as_of: AsOf) -> Result<Folded<A>> {
+    async fn fold(
+        &self,
+        store: &Store,
+        query: &TypedQuery<A::Event>,
+        as_of: AsOf,
+    ) -> Result<Folded<A>> {
         let start = {
             let kept = self.kept.lock();
             kept.latest.iter().chain(&kept.past).find(|folded| as_of.allows(folded)).cloned()
@@ -139,7 +146,7 @@ impl<A: Aggregate> Source<A> {
         &self,
         mut start: Folded<A>,
         store: &Store,
-        query: &Query,
+        query: &TypedQuery<A::Event>,
         as_of: AsOf,
     ) -> Result<Folded<A>> {
         // Most states are a short read away, and looking for a snapshot would double the cost.
@@ -149,12 +156,12 @@ impl<A: Aggregate> Source<A> {
                 before: as_of.position.saturating_add(1),
                 limit: A::SNAPSHOT_EVERY,
                 history: start.checkpoint,
-                ..Read::new(query.clone())
+                ..Read::new(query.stored().clone())
             };
             let page = store.backend().read(&nearby).await?;
             let mut version = start.version;
             if !page.more && (page.events.len() as u64) < A::SNAPSHOT_EVERY {
-                start.fold(&page.events, &mut version, as_of)?;
+                start.fold(query, &page.events, &mut version, as_of)?;
                 return Ok(start);
             }
             if let Some(folded) = self.fold_from_snapshot(store, query, version, as_of).await? {
@@ -167,7 +174,7 @@ impl<A: Aggregate> Source<A> {
     async fn fold_from_snapshot(
         &self,
         store: &Store,
-        query: &Query,
+        query: &TypedQuery<A::Event>,
         above_version: u64,
         as_of: AsOf,
     ) -> Result<Option<Folded<A>>> {

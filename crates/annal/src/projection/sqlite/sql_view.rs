@@ -9,8 +9,8 @@ use super::{Fault, Sqlite, catalog, copy, quoted, tables::Tables};
 use crate::{
     Check, Consumer, Difference, DomainEvent, HandlerError, Projection, Store,
     consumer::Session,
-    decode,
     projection::lane::{Lane, Role},
+    schema::TypedQuery,
 };
 
 impl Projection {
@@ -18,14 +18,16 @@ impl Projection {
     /// a change to it brings a rebuild. `handler` runs inside the checkpoint's transaction, and
     /// sees only what `schema` made while a rebuild is under way.
     pub async fn start_sql<E: DomainEvent>(
-        self,
+        mut self,
         store: &Store,
         database: &Sqlite,
         schema: &str,
         handler: impl Fn(&Connection, E, Event<'_>) -> Result<(), HandlerError> + Send + Sync + 'static,
     ) -> Result<SqlView> {
+        let typed = TypedQuery::new(self.query);
+        self.query = typed.stored().clone();
         let handler = Arc::new(move |sql: &Connection, stored: Event<'_>| {
-            decode(stored)?.try_for_each(|event| handler(sql, event, stored))
+            typed.decode(stored)?.try_for_each(|event| handler(sql, event, stored))
         });
         let tables = Arc::new(Tables::new(database.clone(), schema.into(), handler));
         // A schema that SQLite refuses is the caller's to hear of, rather than an operator's.

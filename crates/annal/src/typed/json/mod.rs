@@ -16,7 +16,17 @@ use self::{
     variant::{FieldsOf, Variant},
     watch::Watch,
 };
-use super::EventType;
+
+/// Which part of a Rust type an event's data is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// All of it.
+    Whole,
+    /// The fields of one variant.
+    Variant,
+    /// None: the struct or variant has no fields.
+    Empty,
+}
 
 /// The data of an event that has no fields.
 #[derive(Serialize, Deserialize)]
@@ -34,24 +44,27 @@ pub fn encode_variant(event: &impl Serialize) -> Result<Payload> {
 
 /// The struct that has this data.
 #[inline]
-pub fn decode<E: Serialize + DeserializeOwned>(data: &[u8], kind: &EventType) -> Result<E, String> {
-    decode_with(data, kind, || PhantomData, encode)
+pub fn decode<E: Serialize + DeserializeOwned>(
+    data: &[u8],
+    unknown: Option<&mut Vec<String>>,
+) -> Result<E, String> {
+    decode_with(data, unknown, || PhantomData, encode)
 }
 
 /// An enum's variant number `index` that has this data.
 #[inline]
 pub fn decode_variant<E: Serialize + DeserializeOwned>(
     data: &[u8],
-    kind: &EventType,
+    unknown: Option<&mut Vec<String>>,
     index: usize,
 ) -> Result<E, String> {
-    decode_with(data, kind, || Variant::new(index), encode_variant)
+    decode_with(data, unknown, || Variant::new(index), encode_variant)
 }
 
 #[inline]
 fn decode_with<E, S: for<'de> DeserializeSeed<'de, Value = E>>(
     data: &[u8],
-    kind: &EventType,
+    unknown: Option<&mut Vec<String>>,
     seed: impl Fn() -> S,
     encode: impl Fn(&E) -> Result<Payload>,
 ) -> Result<E, String> {
@@ -64,12 +77,12 @@ fn decode_with<E, S: for<'de> DeserializeSeed<'de, Value = E>>(
         json.end().map(|()| event)
     };
     let event = parse(data).map_err(|cause| cause.to_string())?;
-    if may_have_dropped.get() && !kind.ignores_unknown_fields {
+    if may_have_dropped.get()
+        && let Some(unknown) = unknown
+    {
         let kept = encode(&event).map_err(|cause| cause.to_string())?;
         let round_trip = |data: &[u8]| encode(&parse(data).ok()?).ok();
-        if let Some(field) = unknown::find(data, kept.as_bytes(), round_trip) {
-            return Err(format!("unknown field {field:?}"));
-        }
+        unknown.extend(unknown::find(data, kept.as_bytes(), round_trip));
     }
     Ok(event)
 }

@@ -1,4 +1,4 @@
-//! Finds a stored field that a type drops. It goes by what the type does, because serde does not
+//! Finds the stored fields that a type drops. It goes by what the type does, because serde does not
 //! report what `flatten` and tagged enums drop.
 
 use std::collections::{BTreeMap, HashSet};
@@ -7,17 +7,20 @@ use annal_core::Payload;
 use serde_json::value::RawValue;
 
 const PROBES: [&str; 2] = ["\"annal probe 5f0c9e\"", "-7340519826"];
+/// Each takes a decoding of the whole event to find.
+const MOST_FIELDS: usize = 32;
 
-/// The path of the first field of `stored` that the type drops. `kept` is the decoded value
+/// The paths of the first fields of `stored` that the type drops. `kept` is the decoded value
 /// written out again, and `round_trip` does that to any data.
 #[cold]
 pub(super) fn find(
     stored: &[u8],
     kept: &[u8],
     round_trip: impl Fn(&[u8]) -> Option<Payload>,
-) -> Option<String> {
+) -> Vec<String> {
+    let mut dropped = Vec::new();
     if stored == kept {
-        return None;
+        return dropped;
     }
     // A field can also be missing from `kept` because it has an alias or is left out when empty.
     // A dropped one is the only kind that can hold anything at all and leave no trace.
@@ -30,7 +33,7 @@ pub(super) fn find(
             written.is_some_and(|data| !String::from_utf8_lossy(data.as_bytes()).contains(probe))
         })
     };
-    let root = serde_json::from_slice::<&RawValue>(stored).ok()?;
+    let Ok(root) = serde_json::from_slice::<&RawValue>(stored) else { return dropped };
     let mut pending = vec![(String::new(), root, serde_json::from_slice(kept).ok())];
     // The items of an array share a path, so that each field is probed once.
     let mut probed = HashSet::new();
@@ -44,12 +47,16 @@ pub(super) fn find(
             let kept = kept_fields.get(&name).copied();
             let path = if path.is_empty() { name } else { format!("{path}.{name}") };
             if kept.is_none() && probed.insert(path.clone()) && is_dropped(value) {
-                return Some(path);
+                dropped.push(path);
+                if dropped.len() == MOST_FIELDS {
+                    return dropped;
+                }
+            } else if !dropped.contains(&path) {
+                pending.push((path, value, kept));
             }
-            pending.push((path, value, kept));
         }
     }
-    None
+    dropped
 }
 
 fn items(value: Option<&RawValue>) -> Vec<&RawValue> {

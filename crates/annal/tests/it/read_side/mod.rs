@@ -5,6 +5,7 @@ mod groups;
 mod kills;
 mod reactors;
 mod rebuilds;
+mod schema_change;
 mod shutdown;
 mod sinks;
 mod spans;
