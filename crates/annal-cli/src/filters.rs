@@ -19,6 +19,9 @@ pub struct Filters {
     /// Only events with this tag; repeat it for all of several
     #[arg(long = "tag", value_name = "TAG")]
     tags: Vec<String>,
+    /// Only events with a personal field of this subject
+    #[arg(long)]
+    subject: Option<String>,
     /// Only positions above this
     #[arg(long, value_name = "POS")]
     after: Option<u64>,
@@ -57,12 +60,12 @@ impl Filters {
 
     /// Starts the read on the store at `location`.
     pub async fn open(self, location: &OsStr) -> Outcome<Reader> {
-        let Self { stream, category, types, tags, zone, system, .. } = self;
+        let Self { stream, category, types, tags, subject, zone, system, .. } = self;
         let bound =
             |flag, text: Option<String>| text.map(|text| zone.bound(flag, &text)).transpose();
         let recorded_by = bound("--recorded-by", self.recorded_by)?;
         let occurred_by = bound("--occurred-by", self.occurred_by)?;
-        let item = QueryItem { stream, category, types, tags, subject: None };
+        let item = QueryItem { stream, category, types, tags, subject };
 
         let store = Store::open_for(location, Access::Read).await?;
         let mut reader = (store.read(Query { items: vec![item], system }))

@@ -49,14 +49,14 @@ impl Fingerprint {
 
 fn put_impersonal_data(request: &mut Vec<u8>, event: &NewEvent) {
     let data = event.data.as_bytes();
-    let mut hidden: Vec<_> =
-        event.personal.iter().filter_map(|field| json::locate(data, &field.pointer)).collect();
-    hidden.sort_by_key(|range| range.start);
+    let pointers: Vec<_> = event.personal.iter().map(|field| field.pointer.as_str()).collect();
+    let mut locator = json::Locator::default();
+    let hidden = if pointers.is_empty() { &[] } else { locator.find(data, &pointers) };
     put_varint(request, hidden.len() as u64);
     let mut next = 0;
-    for range in hidden {
+    for (_, range) in hidden {
         put_field(request, data.get(next..range.start).unwrap_or_default());
-        next = next.max(range.end);
+        next = range.end;
     }
     put_field(request, data.get(next..).unwrap_or_default());
 }

@@ -89,9 +89,12 @@ fn kind(ident: &Ident, is_variant: bool, fields: &Fields, options: Options) -> R
     for (field, member) in fields.iter().zip(fields.members()) {
         for attribute in named(&field.attrs, "event") {
             attribute.parse_nested_meta(|meta| {
+                if meta.path.is_ident("personal") {
+                    return meta.value().map_or(Ok(()), |value| value.parse::<LitStr>().map(drop));
+                }
                 let prefix = match &field.ident {
                     _ if !meta.path.is_ident("tag") => {
-                        return Err(meta.error("a field takes `tag` or `tag = \"prefix\"`"));
+                        return Err(meta.error("a field takes `tag` or `personal`"));
                     }
                     _ if meta.input.peek(Token![=]) => name(&meta.value()?.parse()?)?,
                     Some(ident) => ident.unraw().to_string(),

@@ -15,6 +15,7 @@ pub fn implementation(input: &DeriveInput, kinds: &[Kind]) -> TokenStream {
     let tags = kinds.iter().flat_map(tags);
     let (encode, decode) = data(ident, kinds);
     let upcasters = kinds.first().and_then(|kind| kind.options.upcasters.as_ref()).map(upcasters);
+    let personal = crate::personal::method(input).unwrap_or_else(syn::Error::into_compile_error);
     quote! {
         #[automatically_derived]
         impl #parameters ::annal::DomainEvent for #ident #arguments #bounds {
@@ -32,6 +33,8 @@ pub fn implementation(input: &DeriveInput, kinds: &[Kind]) -> TokenStream {
                 #(#tags)*
                 tags
             }
+
+            #personal
 
             fn to_data(&self) -> ::annal::Result<::annal::Payload> {
                 #encode

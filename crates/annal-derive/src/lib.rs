@@ -2,6 +2,7 @@
 
 mod declaration;
 mod expand;
+mod personal;
 
 use proc_macro::TokenStream;
 
@@ -19,6 +20,8 @@ use proc_macro::TokenStream;
 /// | `#[event(codec = Protobuf)]` | enum, variant, struct | A `Codec` in place of JSON. A variant then holds one message. |
 /// | `#[event(tag)]` | field | Tags the event `field:value`. |
 /// | `#[event(tag = "customer")]` | field | Tags the event `customer:value`. |
+/// | `#[event(personal = "customer-{id}")]` | field | Encrypts a `Personal` field under this subject's key. `{id}` is another field. |
+/// | `#[event(personal)]` | field | The same, with the stream's name as the subject. |
 #[proc_macro_derive(Event, attributes(event))]
 pub fn derive_event(input: TokenStream) -> TokenStream {
     let input = syn::parse_macro_input!(input as syn::DeriveInput);

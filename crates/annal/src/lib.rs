@@ -14,6 +14,7 @@ pub mod export;
 mod files;
 #[cfg(feature = "import")]
 pub mod import;
+mod personal;
 mod projection;
 pub mod proof;
 mod reactor;
@@ -40,6 +41,9 @@ pub use consumer::{
     Consumer, ConsumerKind, ConsumerState, ConsumerStatus, Consumers, FailedEvent, Failure,
     HandlerError, Skip,
 };
+#[doc(hidden)]
+pub use personal::value::PersonalField as __PersonalField;
+pub use personal::{MasterKey, Personal};
 pub use projection::{
     Check, Difference, Fold, KeyedView, Projection, Projector, SqlView, Sqlite, View, Watch,
 };

@@ -4,6 +4,7 @@ use std::{
 };
 
 use annal::{Error, Expected, NewEvent, Payload, Problem, Receipt, Store, Uuid, limits};
+use annal_core::Personal;
 
 use crate::{
     failure::{Failure, Outcome},
@@ -38,6 +39,10 @@ pub struct Append {
     /// A label for reads and conditions across streams; may be repeated
     #[arg(long = "tag", value_name = "TAG")]
     tags: Vec<String>,
+    /// Encrypt the value at a JSON pointer under a subject's key, as in /name=customer-41; may be
+    /// repeated
+    #[arg(long, value_name = "POINTER=SUBJECT", value_parser = parse_personal)]
+    personal: Vec<Personal>,
     /// When it happened, if not now; a bare date means the start of that day
     #[arg(long, value_name = "TIME")]
     occurred_at: Option<String>,
@@ -61,6 +66,12 @@ fn parse_expected(text: &str) -> Result<Expected, &'static str> {
         "exists" => Ok(Expected::Exists),
         _ => text.parse().map(Expected::Version).or(Err("give a number of events, or 'exists'")),
     }
+}
+
+fn parse_personal(text: &str) -> Result<Personal, &'static str> {
+    let (pointer, subject) =
+        text.split_once('=').ok_or("give a JSON pointer and a subject, as in /name=customer-41")?;
+    Ok(Personal { pointer: pointer.to_owned(), subject: subject.to_owned() })
 }
 
 impl Append {
@@ -88,6 +99,7 @@ impl Append {
         let mut event = NewEvent {
             id: self.id,
             tags: self.tags.clone(),
+            personal: self.personal.clone(),
             schema_version: self.schema_version,
             content_type: self.content_type.clone().into(),
             occurred_at: occurred_at.transpose()?,

@@ -24,6 +24,9 @@ pub struct Read {
     /// At the end of the log, wait for more
     #[arg(long, conflicts_with = "backwards")]
     follow: bool,
+    /// Leave personal fields encrypted, as they are stored
+    #[arg(long)]
+    encrypted: bool,
     #[command(flatten)]
     output: Output,
 }
@@ -33,6 +36,9 @@ impl Read {
         let mut reader = self.filters.open(location).await?;
         if self.follow {
             reader = reader.follow();
+        }
+        if self.encrypted {
+            reader = reader.encrypted();
         }
         if self.output.is_table() {
             let mut table =

@@ -88,6 +88,13 @@ impl NewEvent {
         self
     }
 
+    /// Marks the value at a JSON `pointer`, such as `/name`, as personal data of `subject`.
+    #[must_use]
+    pub fn personal(mut self, pointer: impl Into<String>, subject: impl Into<String>) -> Self {
+        self.personal.push(Personal { pointer: pointer.into(), subject: subject.into() });
+        self
+    }
+
     /// Says when it happened.
     #[must_use]
     pub fn occurred_at(mut self, time: Timestamp) -> Self {

@@ -1,14 +1,12 @@
 //! Looking into JSON text without rewriting it, so that digits and key order survive.
 
 mod fields;
-
-use std::{collections::HashMap, ops::Range};
+mod pointer;
 
 use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
 
-pub use self::fields::Fields;
 pub(crate) use self::fields::read_value;
+pub use self::{fields::Fields, pointer::Locator};
 use crate::{Error, Result, limits};
 
 /// Refuses bytes that are not one JSON value within the nesting limit.
@@ -55,26 +53,6 @@ pub fn put_on_one_line(bytes: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-/// The bytes of `json` that hold the value at `pointer` (RFC 6901), if there is one.
-pub fn locate(json: &[u8], pointer: &str) -> Option<Range<usize>> {
-    let mut value: &RawValue = serde_json::from_slice(json).ok()?;
-    let mut steps = pointer.split('/');
-    if steps.next() != Some("") {
-        return None;
-    }
-    for step in steps {
-        value = if value.get().starts_with('[') {
-            let items: Vec<&RawValue> = serde_json::from_str(value.get()).ok()?;
-            items.get(step.parse::<usize>().ok()?)?
-        } else {
-            let fields: HashMap<String, &RawValue> = serde_json::from_str(value.get()).ok()?;
-            fields.get(&step.replace("~1", "/").replace("~0", "~"))?
-        };
-    }
-    let start = value.get().as_ptr().addr() - json.as_ptr().addr();
-    Some(start..start + value.get().len())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -85,13 +63,5 @@ mod tests {
         assert!(check("data", nested(128).as_bytes()).is_ok());
         let error = check("data", nested(129).as_bytes()).unwrap_err();
         assert_eq!(error.to_string(), "data: 129 levels of nesting is over the limit of 128");
-    }
-
-    #[test]
-    fn a_pointer_finds_the_exact_text() {
-        let json = br#" {"a/b": [1.0, {"n": 700.00}], "z": null}"#;
-        assert_eq!(&json[locate(json, "/a~1b/1/n").unwrap()], b"700.00");
-        assert_eq!(locate(json, "/a~1b/2"), None);
-        assert_eq!(locate(json, "z"), None);
     }
 }

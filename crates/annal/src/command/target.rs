@@ -14,7 +14,7 @@ use super::{
     run::{Draft, Lane},
     state::{AsOf, Folded, Source},
 };
-use crate::{Store, store::check_users_event, typed};
+use crate::{Store, personal, store::check_users_event, typed};
 
 /// One aggregate, which a decision reads and may add events to.
 #[derive(Clone)]
@@ -123,6 +123,8 @@ impl<A: Aggregate> Boundary for Target<A> {
             new.metadata = draft.metadata.clone();
             if !is_system(stream) {
                 check_users_event(&new).map_err(within)?;
+            } else {
+                personal::check(&new).map_err(within)?;
             }
             Arc::make_mut(&mut seen.state).apply_stamped(event, &Stamp::unstored(&stamp));
             seen.version += 1;

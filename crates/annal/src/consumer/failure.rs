@@ -136,6 +136,7 @@ impl Failure {
             Some(Error::Unavailable { .. }) => (error.to_string(), Remedy::KeepTrying),
             _ => (error.to_string(), Remedy::TryAFewTimes),
         };
+        let cause = crate::personal::discreet(cause, event, remedy == Remedy::Stop);
         Self { event: Some(event.into()), cause: without_data(cause, event), remedy }
     }
 

@@ -87,7 +87,7 @@ impl Export {
     /// The whole log as it is now, in JSON Lines that an import turns back into the same log.
     pub async fn full(store: &Store) -> Result<Self> {
         let head = store.head().await?;
-        let all = store.read(Query::all().with_system());
+        let all = store.read(Query::all().with_system()).encrypted();
         let reader = all.resume(head).after(0).before(head.position + 1);
         let line =
             move |event: Event<'_>, out: &mut Vec<u8>| full::write(event, head.position, out);

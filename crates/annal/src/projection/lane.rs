@@ -134,7 +134,7 @@ impl<'a> Lane<'a> {
         let (after, history) = (self.seen.position, self.seen);
         let mut read = Read { after, before, history, ..Read::new(self.query.clone()) };
         loop {
-            let page = self.session.store.backend().read(&read).await?;
+            let page = self.session.store.read_page(&read).await?;
             read.advance(&page);
             if let Err(failure) = self.apply(&page.events).await {
                 let mark = failure.event.as_ref().map(|event| event.mark);

@@ -84,8 +84,14 @@ impl Courier {
                 () = session.stopping() => return Outcome::Left,
                 Some(turn) = self.recipient.turn() => turn,
             };
+            // Only now, because an erasure may have come while the events waited.
+            let plain = match session.store.decrypt(&events).await {
+                Ok(plain) => plain,
+                Err(error) => return Outcome::Failed(error.into()),
+            };
+            let first = plain.first().map_or(first, OwnedEvent::get);
             let handling =
-                self.attempt(turn, &events, attempt).instrument(self.span(first, attempt));
+                self.attempt(turn, &plain, attempt).instrument(self.span(first, attempt));
             let error = match crashes.handle(session, first.position(), handling).await {
                 Ok(Ok(())) => {
                     session.recovered(|failed| failed == first.position());

@@ -19,7 +19,7 @@ pub use self::{
     overview::{Names, Stats},
     reader::Reader,
 };
-use crate::{command::Commands, consumer::Roster};
+use crate::{command::Commands, consumer::Roster, personal::Vault};
 
 /// A handle to an event store. Clones share it, and it closes when the last is dropped.
 #[derive(Clone)]
@@ -32,6 +32,7 @@ struct Shared {
     directory: Option<PathBuf>,
     commands: Commands,
     roster: Roster,
+    vault: Vault,
 }
 
 impl Store {
@@ -47,11 +48,12 @@ impl Store {
                 directory,
                 commands: Commands::default(),
                 roster: Roster::default(),
+                vault: Vault::default(),
             }),
         }
     }
 
-    /// The backend, which takes any bytes and lets Annal's own streams be written.
+    /// The backend, which takes any bytes, encrypts nothing, and lets Annal's own streams be written.
     pub fn backend(&self) -> &Arc<dyn Backend> {
         &self.shared.backend
     }
@@ -62,6 +64,10 @@ impl Store {
 
     pub(crate) fn roster(&self) -> &Roster {
         &self.shared.roster
+    }
+
+    pub(crate) fn vault(&self) -> &Vault {
+        &self.shared.vault
     }
 
     /// The keys of personal fields as they are stored, for exports, backups and copies.
@@ -76,8 +82,9 @@ impl Store {
 
     /// Stores events, all or none, and answers once they are on disk.
     pub async fn append(&self, append: impl Into<Append>) -> Result<Receipt> {
-        let append = append.into();
+        let mut append = append.into();
         check_users_events(&append)?;
+        self.encrypt(std::slice::from_mut(&mut append)).await?;
         self.commands().gates.give_way(&append.events).await;
         self.backend().append(append).await
     }
@@ -134,8 +141,6 @@ pub(crate) fn check_users_event(event: &NewEvent) -> Result<()> {
     if let Some(tag) = event.tags.iter().find(|tag| is_system(tag)) {
         return reserved("tags", tag);
     }
-    if !event.personal.is_empty() {
-        return Err(Error::invalid("personal", "this store has no keys to encrypt them with"));
-    }
-    event.check_json()
+    event.check_json()?;
+    crate::personal::check(event)
 }

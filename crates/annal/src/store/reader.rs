@@ -1,6 +1,6 @@
 //! Reading and following the log, a batch at a time.
 
-use annal_core::{Batch, Checkpoint, Query, Read, Result, StoredEvent, Timestamp};
+use annal_core::{Batch, Checkpoint, Page, Query, Read, Result, StoredEvent, Timestamp};
 
 use super::Store;
 use crate::{DomainEvent, schema::TypedQuery};
@@ -28,6 +28,7 @@ pub struct Reader {
     recorded_by: Option<Timestamp>,
     occurred_by: Option<Timestamp>,
     follow: bool,
+    encrypted: bool,
     /// Whether the last page reached the end of what there was.
     caught_up: bool,
     finished: bool,
@@ -41,6 +42,7 @@ impl Reader {
             recorded_by: None,
             occurred_by: None,
             follow: false,
+            encrypted: false,
             caught_up: false,
             finished: false,
         }
@@ -107,6 +109,13 @@ impl Reader {
         self
     }
 
+    /// Leaves personal fields as they are stored, `{"$encrypted":"…"}`, and needs no keys. This is
+    /// the form for exports, copies and seals, which an erasure then covers too.
+    pub fn encrypted(mut self) -> Self {
+        self.encrypted = true;
+        self
+    }
+
     /// How far a forward read has looked. It passes events that do not match, so it reaches the
     /// head; give it to [`Self::resume`] to go on later.
     pub fn checkpoint(&self) -> Checkpoint {
@@ -140,6 +149,13 @@ impl Reader {
         Ok(events)
     }
 
+    async fn page(&self, read: &Read) -> Result<Page> {
+        match self.encrypted {
+            true => self.store.backend().read(read).await,
+            false => self.store.read_page(read).await,
+        }
+    }
+
     async fn fetch(&mut self) -> Result<Batch> {
         if self.read.backwards
             && let Some(time) = self.recorded_by
@@ -151,10 +167,8 @@ impl Reader {
         let wanted = self.read.limit;
         let page = match self.occurred_by {
             // Most of a page may be filtered out, so a small limit must not make pages small.
-            Some(_) => {
-                self.store.backend().read(&Read { limit: u64::MAX, ..self.read.clone() }).await?
-            }
-            None => self.store.backend().read(&self.read).await?,
+            Some(_) => self.page(&Read { limit: u64::MAX, ..self.read.clone() }).await?,
+            None => self.page(&self.read).await?,
         };
         // Times never decrease, so nothing that comes later can have been known either.
         let nothing_to_wait_for = match self.recorded_by {

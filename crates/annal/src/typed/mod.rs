@@ -82,6 +82,11 @@ pub trait DomainEvent: Sized + Send + Sync + 'static {
         Vec::new()
     }
 
+    /// The JSON pointer and the subject of each personal field, when it is stored in `_stream`.
+    fn personal(&self, _stream: &str) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
     /// Its data. Applications call [`encode`] instead.
     fn to_data(&self) -> Result<Payload>;
 
@@ -122,7 +127,7 @@ pub(crate) fn encode_and_read_back<E: DomainEvent>(
     event: &E,
 ) -> Result<(NewEvent, E)> {
     let kind = event.event_type();
-    let mut stored = NewEvent::new(stream, kind.name, event.to_data()?);
+    let mut stored = crate::personal::value::marked(stream, event)?;
     stored.schema_version = kind.schema_version;
     stored.content_type = Cow::Borrowed(kind.content_type);
     stored.tags = event.tags();

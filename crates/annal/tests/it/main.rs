@@ -4,6 +4,7 @@
 mod commands;
 #[cfg(feature = "import")]
 mod import;
+mod personal;
 mod proof;
 mod read_side;
 mod reader;

@@ -60,9 +60,12 @@ impl<'a, B: Boundary> Runner<'a, B> {
         };
         self.is_stale = false;
 
-        let (chain, answers) = self.decide(seen);
+        let (mut chain, answers) = self.decide(seen);
         let sent = chain.len();
-        let outcomes = self.store.backend().append_chain(chain).await;
+        let outcomes = match self.store.encrypt(&mut chain).await {
+            Ok(()) => self.store.backend().append_chain(chain).await,
+            Err(error) => vec![Err(error)],
+        };
         self.answer(answers, outcomes, was_loaded);
         sent
     }

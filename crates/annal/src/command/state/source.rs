@@ -158,7 +158,7 @@ impl<A: Aggregate> Source<A> {
                 history: start.checkpoint,
                 ..Read::new(query.stored().clone())
             };
-            let page = store.backend().read(&nearby).await?;
+            let page = store.read_page(&nearby).await?;
             let mut version = start.version;
             if !page.more && (page.events.len() as u64) < A::SNAPSHOT_EVERY {
                 start.fold(query, &page.events, &mut version, as_of)?;

@@ -77,7 +77,7 @@ fn decode_with<E, S: for<'de> DeserializeSeed<'de, Value = E>>(
         json.end().map(|()| event)
     };
     let event = parse(data).map_err(|cause| cause.to_string())?;
-    if may_have_dropped.get()
+    if (crate::personal::value::may_have_dropped() || may_have_dropped.get())
         && let Some(unknown) = unknown
     {
         let kept = encode(&event).map_err(|cause| cause.to_string())?;

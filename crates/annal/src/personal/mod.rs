@@ -1,0 +1,66 @@
+//! Personal data: encrypted under its subject's key on the way into the log, and erased by
+//! destroying that key.
+//!
+//! Each erasure is an event in one stream. Whatever holds keys or plain text notes how many there
+//! had been, and looks at the log again before it is used, which is how other processes learn of it.
+
+mod cipher;
+mod fields;
+mod keyring;
+mod master;
+pub(crate) mod value;
+
+use annal_core::{Append, Event, OwnedEvent, Page, Read, Result};
+
+pub(crate) use self::{fields::check, keyring::Vault};
+pub use self::{master::MasterKey, value::Personal};
+use crate::Store;
+
+/// The stream in which erasures are recorded.
+const ERASURES: &str = "$erasures";
+/// What an erased value reads as.
+const FORGOTTEN: &str = r#"{"$forgotten":true}"#;
+
+impl Store {
+    /// One page of a read, with personal fields decrypted.
+    pub(crate) async fn read_page(&self, read: &Read) -> Result<Page> {
+        let mut page = self.backend().read(read).await?;
+        if page.events.iter().any(|event| event.personal().next().is_some()) {
+            page.events = Box::pin(fields::decrypt(self, &page.events, Some(page.head))).await?;
+        }
+        Ok(page)
+    }
+
+    /// Events that were held in their stored form, as they read now.
+    pub(crate) async fn decrypt(&self, events: &[OwnedEvent]) -> Result<Vec<OwnedEvent>> {
+        if events.iter().all(|event| event.get().personal().next().is_none()) {
+            return Ok(events.to_vec());
+        }
+        let stored = events.iter().map(OwnedEvent::get).collect();
+        Ok(Box::pin(fields::decrypt(self, &stored, None)).await?.iter().map(Into::into).collect())
+    }
+
+    /// Puts personal fields in their stored form. Their keys are on disk when this returns.
+    pub(crate) async fn encrypt(&self, chain: &mut [Append]) -> Result<()> {
+        if chain.iter().flat_map(|append| &append.events).any(|event| !event.personal.is_empty()) {
+            Box::pin(fields::encrypt(self, chain)).await?;
+        }
+        Ok(())
+    }
+}
+
+/// What may be logged and kept of why `event` failed, where no erasure reaches. A handler's message
+/// could hold a personal value in any form, and a decoder's quotes the value that does not fit.
+pub(crate) fn discreet(mut cause: String, event: Event<'_>, is_from_decoding: bool) -> String {
+    if event.personal().next().is_none() {
+        return cause;
+    }
+    if !is_from_decoding {
+        return "its handler failed; the message is withheld, as the event holds personal data"
+            .into();
+    }
+    let quoting = ["invalid type", "invalid value", "unknown variant"];
+    let end = quoting.iter().filter_map(|words| Some(cause.find(words)? + words.len())).min();
+    cause.truncate(end.unwrap_or(cause.len()));
+    cause
+}
