@@ -17,7 +17,8 @@ pub enum Access {
 }
 
 impl Store {
-    /// Opens the store at `location`, a folder or `memory:`, and creates it if it is missing.
+    /// Opens the store at `location`, and creates it if it is missing. That is a folder, `memory:`
+    /// or, with the feature `postgres`, a `postgres://` URL.
     pub async fn open(location: impl AsRef<OsStr>) -> Result<Self> {
         Self::open_for(location, Access::Write).await
     }
@@ -27,6 +28,15 @@ impl Store {
         let location = location.as_ref();
         if location == "memory:" {
             return Ok(Self::new(Arc::new(Memory::default()), None));
+        }
+        #[cfg(feature = "postgres")]
+        if let Some(url) = location.to_str()
+            && let Some(("postgres" | "postgresql", _)) = url.split_once("://")
+        {
+            return Ok(Self::on(Arc::new(match access {
+                Access::Write => annal_postgres::Postgres::open(url).await?,
+                Access::Read => annal_postgres::Postgres::open_to_read(url).await?,
+            })));
         }
         // The rest of a URL may hold a password, so only its scheme is repeated.
         if let Some((scheme, _)) = location.to_string_lossy().split_once("://") {

@@ -1,0 +1,203 @@
+//! From a URL to a connection with the right one of its servers.
+
+mod server;
+mod tls;
+mod url;
+
+use std::{error::Error as _, future::poll_fn, io, ops::Deref, sync::Arc, time::Duration};
+
+use annal_core::{Error, Result};
+use tokio::{sync::Notify, task::AbortHandle, time::timeout};
+use tokio_postgres::{
+    AsyncMessage, Client, Row,
+    config::SslMode,
+    types::{ToSql, Type},
+};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use self::server::Server;
+pub(crate) use self::url::Settings;
+use crate::fault::{Fault, Outcome};
+
+/// A statement's parameter. Giving its type saves a round trip, and a prepared statement's name,
+/// which a pooler would lose.
+pub(crate) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
+
+/// The server ends a transaction whose client has gone quiet, and so frees its locks.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL idle_in_transaction_session_timeout = '5s'";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Primary,
+    Standby,
+    Either,
+}
+
+pub(crate) struct Connector {
+    servers: Vec<Server>,
+    /// What to look for among the servers, in order of preference.
+    roles: &'static [Role],
+    shuffles: bool,
+    modes: &'static [SslMode],
+    tls: MakeRustlsConnect,
+    timeout: Duration,
+}
+
+impl Connector {
+    pub fn new(settings: &Settings, writes: bool) -> Result<Self> {
+        let targets = ["any", "read-write", "primary", "read-only", "standby", "prefer-standby"];
+        let roles: &[_] = match settings.choice("target_session_attrs", &targets)? {
+            "any" if !writes => &[Role::Primary, Role::Either],
+            "any" | "read-write" | "primary" => &[Role::Primary],
+            _ if writes => return Err(url::malformed("target_session_attrs asks for a standby")),
+            "prefer-standby" => &[Role::Standby, Role::Either],
+            _ => &[Role::Standby],
+        };
+        let (modes, tls) = tls::configure(settings)?;
+        let timeout = match settings.number("connect_timeout", 10)? {
+            0 => Duration::MAX,
+            seconds => Duration::from_secs(seconds.into()),
+        };
+        let shuffles = settings.choice("load_balance_hosts", &["disable", "random"])? == "random";
+        Ok(Self { servers: server::list(settings)?, roles, shuffles, modes, tls, timeout })
+    }
+
+    pub async fn connect(&self) -> Outcome<Connection> {
+        let mut servers: Vec<_> = self.servers.iter().collect();
+        if self.shuffles {
+            fastrand::shuffle(&mut servers);
+        }
+        let (mut causes, mut may_pass) = (Vec::new(), false);
+        for &role in self.roles {
+            causes.clear();
+            for server in &servers {
+                let cause = match timeout(self.timeout, self.connect_to(server, role)).await {
+                    Ok(Ok(connection)) => return Ok(connection),
+                    Ok(Err(Fault::Final(Error::Invalid { message, .. }))) => message,
+                    Ok(Err(Fault::Final(error))) => error.to_string(),
+                    Ok(Err(Fault::Passing(cause))) => {
+                        may_pass = true;
+                        cause
+                    }
+                    Err(_) => {
+                        may_pass = true;
+                        "no answer within connect_timeout".into()
+                    }
+                };
+                causes.push(format!("{}: {cause}", server.name));
+            }
+        }
+        let message = format!("cannot connect to {}", causes.join("; nor to "));
+        Err(if may_pass {
+            Fault::Passing(message)
+        } else {
+            Error::invalid("PostgreSQL", message).into()
+        })
+    }
+
+    async fn connect_to(&self, server: &Server, role: Role) -> Outcome<Connection> {
+        let mut connection = self.log_in(server).await?;
+        let facts = "SELECT current_setting('transaction_read_only') = 'on',
+            current_setting('transaction_isolation') = 'read committed'";
+        let facts = connection.query_typed_one(facts, &[]).await?;
+        connection.reads_committed = facts.try_get(1)?;
+        match (role, facts.try_get(0)?) {
+            (Role::Primary, true) => Err(Fault::Passing("it is read-only".into())),
+            (Role::Standby, false) => Err(Fault::Passing("it is not a standby".into())),
+            _ => Ok(connection),
+        }
+    }
+
+    async fn log_in(&self, server: &Server) -> Outcome<Connection> {
+        let mut first_fault = None;
+        for &mode in if server.is_socket { &[SslMode::Disable] } else { self.modes } {
+            let (client, mut driver) =
+                match server.config.clone().ssl_mode(mode).connect(self.tls.clone()).await {
+                    Ok(connected) => connected,
+                    Err(error) => {
+                        let cause =
+                            error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+                        first_fault.get_or_insert(match cause.and_then(io::Error::get_ref) {
+                            Some(tls) if tls.is::<rustls::Error>() => {
+                                Error::invalid("TLS", tls).into()
+                            }
+                            _ => Fault::from(&error),
+                        });
+                        continue;
+                    }
+                };
+            let notified = Arc::new(Notify::new());
+            let listener = notified.clone();
+            let task = tokio::spawn(async move {
+                while let Some(Ok(message)) = poll_fn(|context| driver.poll_message(context)).await
+                {
+                    if let AsyncMessage::Notification(_) = message {
+                        listener.notify_one();
+                    }
+                }
+            });
+            let (task, reads_committed, in_transaction) = (task.abort_handle(), false, false);
+            return Ok(Connection { client, task, notified, reads_committed, in_transaction });
+        }
+        Err(first_fault.unwrap_or_else(|| Fault::Passing("no way to log in".into())))
+    }
+}
+
+/// A connection that keeps no state on the server between transactions.
+pub(crate) struct Connection {
+    client: Client,
+    task: AbortHandle,
+    pub notified: Arc<Notify>,
+    reads_committed: bool,
+    in_transaction: bool,
+}
+
+impl Connection {
+    pub fn is_reusable(&self) -> bool {
+        !self.in_transaction && !self.client.is_closed()
+    }
+
+    pub async fn begin(&mut self) -> Outcome<()> {
+        if !std::mem::replace(&mut self.in_transaction, true) {
+            self.client.batch_execute(BEGIN).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn commit(&mut self) -> Outcome<()> {
+        if self.in_transaction {
+            self.client.batch_execute("COMMIT").await?;
+            self.in_transaction = false;
+        }
+        Ok(())
+    }
+
+    /// Calls a function that takes a turn, which needs READ COMMITTED whatever the default is.
+    pub async fn call(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Outcome<Row> {
+        if self.reads_committed || self.in_transaction {
+            return Ok(self.client.query_typed_one(sql, parameters).await?);
+        }
+        self.begin().await?;
+        let row = self.client.query_typed_one(sql, parameters).await?;
+        self.commit().await?;
+        Ok(row)
+    }
+}
+
+impl Deref for Connection {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+/// An idle connection says goodbye by itself. A transaction's locks should not wait for that.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if self.in_transaction {
+            self.task.abort();
+        }
+    }
+}
