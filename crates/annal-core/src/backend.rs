@@ -1,6 +1,6 @@
 //! The contract: a log with a conditional append, a table of cells, and a key store.
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
 use async_trait::async_trait;
 use serde::Serialize;
@@ -11,7 +11,7 @@ use crate::{Append, Cells, Checkpoint, Error, KeyStore, Page, Read, Receipt, Rep
 ///
 /// Dropping any of these futures is safe: an append then happens whole or not at all.
 #[async_trait]
-pub trait Backend: Send + Sync + 'static {
+pub trait Backend: Any + Send + Sync {
     /// Applies appends in order with no others between them, and answers once they are on disk.
     ///
     /// The chain ends at the first append that fails or proves a duplicate: that one has the last

@@ -10,12 +10,13 @@ use async_trait::async_trait;
 use tokio_postgres::{Row, types::Type};
 
 use crate::{
+    PostgresSink,
     cells::{Tables, range},
     database::Database,
     fault::Outcome,
     follow::{Head, head_after},
     read::signed,
-    schema::STORE,
+    schema::Part,
     term::Term,
     verify::verify,
     write::Writer,
@@ -42,10 +43,15 @@ impl Postgres {
 
     async fn connect(url: &str, writes: bool) -> Result<Self> {
         let database = Arc::new(Database::new(url, writes)?);
-        database.prepare(STORE, writes).await?;
+        database.prepare(Part::STORE, writes).await?;
         let head = Head::start(&database);
         let writer = writes.then(|| Writer::start(database.clone(), head.clone()));
         Ok(Self { tables: Arc::new(Tables(database.clone())), database, head, writer })
+    }
+
+    /// A home for read models in the store's own schema, on the store's connections.
+    pub async fn sink(&self) -> Result<PostgresSink> {
+        PostgresSink::on(self.database.clone()).await
     }
 
     fn writer(&self) -> Result<&Writer> {

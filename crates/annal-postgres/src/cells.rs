@@ -31,8 +31,8 @@ impl From<Durability> for Table {
     }
 }
 
-/// The server adds the revision, by exclusive or.
-fn checksum(key: &[u8], value: &[u8]) -> i64 {
+/// To a cell's, the server adds the revision, by exclusive or.
+pub(crate) fn checksum(key: &[u8], value: &[u8]) -> i64 {
     xxh3_64_with_seed(value, xxh3_64(key)).cast_signed()
 }
 

@@ -9,11 +9,16 @@ mod connect;
 mod database;
 mod fault;
 mod follow;
+mod outbox;
 mod read;
 mod schema;
+mod sink;
 mod term;
 mod verify;
 mod write;
 
 pub use backend::Postgres;
+pub use outbox::PostgresOutbox;
+pub use schema::{Part, migrations};
+pub use sink::{PostgresSink, SqlTables, SqlTransaction};
 pub use tokio_postgres;

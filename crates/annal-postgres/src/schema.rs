@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use annal_core::{Error, Problem, Result};
+use annal_core::{Error, Problem, Result, limits};
 use tokio_postgres::{Client, types::Type};
 
 use crate::{connect::Settings, database::Database, fault::Outcome};
@@ -19,13 +19,74 @@ pub(crate) struct Schema(String);
 
 /// What a schema can hold. Each part has its own versions, and is installed when first opened.
 #[derive(Clone, Copy)]
-pub(crate) struct Part {
-    pub name: &'static str,
+pub struct Part {
+    name: &'static str,
     /// Only ever added to: the nth leads to version n.
-    pub migrations: &'static [fn() -> String],
+    migrations: &'static [fn() -> String],
+    /// What an application needs, each to stand between GRANT and TO.
+    rights: &'static [&'static str],
 }
 
-pub(crate) const STORE: Part = Part { name: "store", migrations: &[first_store] };
+impl Part {
+    /// The log, the cells and the keys.
+    pub const STORE: Self = Self {
+        name: "store",
+        migrations: &[first_store],
+        rights: &[
+            "SELECT ON {schema}.store_migrations, {schema}.events",
+            "SELECT, INSERT ON {schema}.log, {schema}.terms, {schema}.abandoned",
+            "SELECT, INSERT, UPDATE, DELETE ON {schema}.cells, {schema}.keys, {schema}.disposable",
+            "UPDATE ON {schema}.cells_revision, {schema}.keys_revision",
+        ],
+    };
+
+    /// The catalogue of read models.
+    pub const SINK: Self = Self {
+        name: "sink",
+        migrations: &[|| include_str!("sql/sink.sql").into()],
+        rights: &[
+            "CREATE ON SCHEMA {schema}",
+            "SELECT ON {schema}.sink_migrations, {schema}.sink",
+            "SELECT, INSERT, UPDATE, DELETE ON {schema}.generations",
+        ],
+    };
+
+    /// The outbox.
+    pub const OUTBOX: Self = Self {
+        name: "outbox",
+        migrations: &[|| include_str!("sql/outbox.sql").into()],
+        rights: &[
+            "SELECT ON {schema}.outbox_migrations",
+            "SELECT, INSERT, UPDATE, DELETE ON {schema}.outbox",
+        ],
+    };
+
+    /// `store`, `sink` or `outbox`.
+    pub fn name(self) -> &'static str {
+        self.name
+    }
+}
+
+/// One transaction that takes `parts` from version `from` to the newest, in the schema that `url`
+/// names, and lets `role` use them. It connects to nothing.
+pub fn migrations(url: &str, parts: &[Part], from: usize, role: Option<&str>) -> Result<String> {
+    let schema = Schema::of(&Settings::parse(url)?)?;
+    let mut script = "BEGIN;\n".to_owned();
+    for &part in parts {
+        script += &schema.script(part, from);
+        let Some(role) = role else { continue };
+        limits::check_name("role", role)?;
+        for right in ["USAGE ON SCHEMA {schema}"].iter().chain(part.rights) {
+            let right = right.replace("{schema}", &schema.to_string());
+            script += &format!("GRANT {right} TO {};\n", quoted(role));
+        }
+    }
+    Ok(script + "COMMIT;\n")
+}
+
+pub(crate) fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
 
 fn first_store() -> String {
     let cells = |table, persistence| {
@@ -40,16 +101,13 @@ fn first_store() -> String {
 
 impl fmt::Display for Schema {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "\"{}\"", self.0)
+        formatter.write_str(&quoted(&self.0))
     }
 }
 
 impl Schema {
     pub fn of(settings: &Settings) -> Result<Self> {
-        Self::named(settings.get("schema").unwrap_or("annal"))
-    }
-
-    pub fn named(name: &str) -> Result<Self> {
+        let name = settings.get("schema").unwrap_or("annal");
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
         if (1..=NAME_BYTES).contains(&name.len()) && name.bytes().all(plain) {
             return Ok(Self(name.to_owned()));

@@ -14,6 +14,7 @@ pub mod export;
 mod files;
 #[cfg(feature = "import")]
 pub mod import;
+mod outbox;
 mod personal;
 mod projection;
 pub mod proof;
@@ -41,6 +42,7 @@ pub use consumer::{
     Consumer, ConsumerKind, ConsumerState, ConsumerStatus, Consumers, FailedEvent, Failure,
     HandlerError, Skip,
 };
+pub use outbox::{Outbox, SqliteOutbox};
 #[doc(hidden)]
 pub use personal::value::PersonalField as __PersonalField;
 pub use personal::{MasterKey, Personal};
@@ -54,6 +56,14 @@ pub use typed::{Codec, DomainEvent, EventType, Metadata, decode, encode};
 #[doc(hidden)]
 pub use typed::{codec as __codec, json as __json};
 
+/// Read models and the outbox in PostgreSQL. A store there needs only [`Store::open`].
+#[cfg(feature = "postgres")]
+pub mod postgres {
+    pub use annal_postgres::{Part, PostgresOutbox, PostgresSink, migrations, tokio_postgres};
+
+    pub use crate::projection::postgres::PostgresView;
+}
+
 #[cfg(doctest)]
 mod docs {
     #[doc = include_str!("../../../README.md")]
@@ -64,6 +74,12 @@ mod docs {
     mod consumers {}
     #[doc = include_str!("../../../docs/decisions-across-streams.md")]
     mod decisions_across_streams {}
+    #[cfg(feature = "postgres")]
+    #[doc = include_str!("../../../docs/outbox.md")]
+    mod outbox {}
+    #[cfg(feature = "postgres")]
+    #[doc = include_str!("../../../docs/postgres.md")]
+    mod postgres {}
     #[doc = include_str!("../../../docs/projections.md")]
     mod projections {}
     #[doc = include_str!("../../../docs/reactors.md")]

@@ -5,6 +5,7 @@ mod completions;
 mod consumers;
 mod export;
 mod import;
+mod migrations;
 mod parked;
 mod prove;
 mod read;
@@ -30,6 +31,7 @@ pub enum Command {
     Stats(stats::Stats),
     Import(import::Import),
     Export(export::Export),
+    Migrations(migrations::Migrations),
     Completions(completions::Completions),
     Verify(verify::Verify),
     Consumers(consumers::Consumers),
@@ -51,6 +53,7 @@ impl Command {
             Self::Stats(command) => command.run(location).await,
             Self::Import(command) => command.run(location).await,
             Self::Export(command) => command.run(location).await,
+            Self::Migrations(command) => command.run(location),
             Self::Completions(command) => command.run(),
             Self::Verify(command) => command.run(location).await,
             Self::Consumers(command) => command.run(location).await,

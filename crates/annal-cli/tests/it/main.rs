@@ -7,6 +7,7 @@ mod data;
 mod export;
 mod help;
 mod import;
+mod postgres;
 mod read;
 mod sandbox;
 mod seals;

@@ -4,7 +4,9 @@ mod check;
 mod generations;
 mod keyed;
 mod lane;
-mod sqlite;
+#[cfg(feature = "postgres")]
+pub(crate) mod postgres;
+pub(crate) mod sqlite;
 mod view;
 
 use std::sync::Arc;

@@ -14,8 +14,13 @@ use super::{
 use crate::{Consumer, ConsumerKind, Store, schema::TypedQuery};
 
 impl Store {
-    /// Starts a keyed view in its default place, which is [`Sqlite::beside`] the store.
+    /// Starts a keyed view in its default place, which is the store's own database if that is
+    /// PostgreSQL, and otherwise [`Sqlite::beside`] the store.
     pub async fn view<V: KeyedView>(&self) -> Result<View<V>> {
+        #[cfg(feature = "postgres")]
+        if let Some(postgres) = self.postgres() {
+            return self.view_in(postgres.sink().await?).await;
+        }
         self.view_in(Sqlite::beside(self, V::NAME).await?).await
     }
 

@@ -17,6 +17,11 @@ pub enum Access {
 }
 
 impl Store {
+    #[cfg(feature = "postgres")]
+    pub(crate) fn postgres(&self) -> Option<&annal_postgres::Postgres> {
+        (&**self.backend() as &dyn std::any::Any).downcast_ref()
+    }
+
     /// Opens the store at `location`, and creates it if it is missing. That is a folder, `memory:`
     /// or, with the feature `postgres`, a `postgres://` URL.
     pub async fn open(location: impl AsRef<OsStr>) -> Result<Self> {
@@ -34,8 +39,8 @@ impl Store {
             && let Some(("postgres" | "postgresql", _)) = url.split_once("://")
         {
             return Ok(Self::on(Arc::new(match access {
-                Access::Write => annal_postgres::Postgres::open(url).await?,
                 Access::Read => annal_postgres::Postgres::open_to_read(url).await?,
+                _ => annal_postgres::Postgres::open(url).await?,
             })));
         }
         // The rest of a URL may hold a password, so only its scheme is repeated.

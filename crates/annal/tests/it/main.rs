@@ -4,7 +4,10 @@
 mod commands;
 #[cfg(feature = "import")]
 mod import;
+mod outbox;
 mod personal;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod proof;
 mod read_side;
 mod reader;

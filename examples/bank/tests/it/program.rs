@@ -91,3 +91,21 @@ fn a_transfer_moves_money_once_or_not_at_all() {
     assert!(bank.run(&["transfer", "10", "10", "1"], 1).contains("named twice"));
     assert_eq!(bank.run(&["balances"], 0), after);
 }
+
+#[test]
+fn only_the_store_changes_for_postgresql() {
+    let (bank, server) = (loaded(), annal_test_postgres::Server::start());
+    let url = server.url();
+    let there = |line: &[&str]| bank.run(&[&["--store", &url], line].concat(), 0);
+    assert_eq!(there(&["load", "rows.csv"]), "3 rows posted, 0 already there\n");
+    let lines = [
+        "load rows.csv",
+        "balances",
+        "transfer 10 9 79.90",
+        "balances",
+        "balances --on 1993-01-01",
+    ];
+    for line in lines.map(|line| line.split(' ').collect::<Vec<_>>()) {
+        assert_eq!(there(&line), bank.run(&line, 0), "{line:?}");
+    }
+}

@@ -49,7 +49,7 @@ struct Shared {
 }
 
 /// Lets work on a connection use `?` on both kinds of error.
-enum Fault {
+pub(crate) enum Fault {
     Sqlite(rusqlite::Error),
     Annal(Error),
 }
@@ -67,7 +67,7 @@ impl From<Error> for Fault {
 }
 
 impl Fault {
-    fn in_database(self, path: Option<&Path>) -> Error {
+    pub fn in_database(self, path: Option<&Path>) -> Error {
         let cause = match self {
             Self::Annal(error) => return error,
             Self::Sqlite(cause) => cause,
@@ -201,7 +201,7 @@ impl Sqlite {
     }
 }
 
-async fn off_runtime<T: Send + 'static>(
+pub(crate) async fn off_runtime<T: Send + 'static>(
     path: Option<&Path>,
     work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
 ) -> Result<T> {
