@@ -9,6 +9,7 @@ use crate::workloads::{ALL, Workload};
 pub struct Options {
     /// About how long one timed sample takes.
     pub sample: Duration,
+    pub quick: bool,
     pub json: bool,
     pub only_annal: bool,
     pub seed: u64,
@@ -21,6 +22,7 @@ impl Options {
     pub fn parse(mut arguments: impl Iterator<Item = String>) -> Result<Option<Self>> {
         let mut options = Self {
             sample: Duration::from_millis(600),
+            quick: false,
             json: false,
             only_annal: false,
             seed: 1,
@@ -30,7 +32,7 @@ impl Options {
         while let Some(argument) = arguments.next() {
             match argument.as_str() {
                 "--help" | "-h" => return Ok(None),
-                "--quick" => options.sample = Duration::from_millis(300),
+                "--quick" => (options.quick, options.sample) = (true, Duration::from_millis(300)),
                 "--json" => options.json = true,
                 "--only-annal" => options.only_annal = true,
                 "--seed" => {

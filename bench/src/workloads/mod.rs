@@ -3,7 +3,9 @@
 mod append;
 mod commands;
 mod disk;
+mod export_sql;
 pub mod growth;
+mod import;
 mod read;
 mod scan;
 mod slow_append;
@@ -41,6 +43,8 @@ pub static ALL: &[Workload] = &[
     beside_peers("slow-append-1", |bench, name| slow_append::run(bench, name, LONE)),
     beside_peers("slow-append-64", |bench, name| slow_append::run(bench, name, MANY)),
     beside_peers("slow-append-batch", |bench, name| slow_append::run(bench, name, BATCH)),
+    alone("import", import::run),
+    alone("export-sql", export_sql::run),
     alone("growth", growth::run),
 ];
 
