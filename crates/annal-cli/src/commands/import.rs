@@ -54,6 +54,9 @@ pub struct Import {
     /// What separates cells: one character, or 'tab' [default: found from the file]
     #[arg(long, value_name = "CHARACTER", value_parser = parse_delimiter)]
     delimiter: Option<u8>,
+    /// Read 1.234,50 (with ',') or 1,234.50 (with '.') as the number 1234.50, and not as text
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<char>,
     /// Tell this import from an earlier one of the same events, and so add them again
     #[arg(long)]
     key: Option<String>,
@@ -129,6 +132,7 @@ impl Import {
         options.timezone = self.zone.unless_utc();
         options.encoding.clone_from(&self.encoding);
         options.delimiter = self.delimiter;
+        options.decimal = self.decimal;
         options.key.clone_from(&self.key);
         options.keys.clone_from(&self.keys);
         options.without_keys = self.without_keys;

@@ -45,7 +45,7 @@ impl Template {
         for part in &self.parts {
             filled += match part {
                 Part::Text(text) => text,
-                Part::Column(index) => match value(*index) {
+                Part::Column(index) => match value(*index).trim() {
                     "" => {
                         let name = columns.get(*index).map_or("", String::as_str);
                         let message = format!("{name:?} has no value, and {} needs one", self.flag);

@@ -61,6 +61,8 @@ pub struct Options {
     pub encoding: Option<String>,
     /// What separates a table's cells.
     pub delimiter: Option<u8>,
+    /// The decimal mark of a table's numbers, whose thousands may then be grouped too.
+    pub decimal: Option<char>,
     /// Tells this import from an earlier one of the same events, so that they are added again.
     pub key: Option<String>,
     /// Adds the events of a full export as new ones, which any store can take.

@@ -51,6 +51,9 @@ impl Source {
         if options.delimiter.is_some_and(|byte| !byte.is_ascii() || b"\"\r\n".contains(&byte)) {
             return Err(Error::invalid("--delimiter", "must be ASCII, and no quote or line break"));
         }
+        if options.decimal.is_some_and(|mark| !['.', ','].contains(&mark)) {
+            return Err(Error::invalid("--decimal", "must be a point or a comma"));
+        }
         let mapping = |for_rows| Mapping::new(options, Times::new(options, plan.order), for_rows);
         let for_rows = mapping(true)?;
         let progress = Arc::clone(&plan.progress);
@@ -60,9 +63,12 @@ impl Source {
             return Err(Error::invalid("input", "is empty"));
         }
         if !json::is_json(text.window().trim_ascii_start()) {
-            let table =
-                Table::open(&mut text, options.delimiter, &for_rows.columns, plan.values.clone());
-            let rows = Rows::Table(Box::new(table.map_err(|error| text.locate(error))?));
+            let mut lines = text.window().lines().take(5).map(str::trim);
+            let has_json_below = lines.any(|line| line == "[" || json::is_json(line));
+            let above_json = text.locate(Error::invalid("", "is text above the JSON; remove it"));
+            let table = Table::open(&mut text, options, &for_rows.columns, plan.values.clone());
+            let explain = |error| if has_json_below { above_json } else { text.locate(error) };
+            let rows = Rows::Table(Box::new(table.map_err(explain)?));
             return Ok(Self { text, format: Format::Table, mapping: for_rows, rows });
         }
         let mut objects = Objects::default();

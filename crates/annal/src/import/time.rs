@@ -151,6 +151,10 @@ impl Times {
                     "may have a two-digit year; give --time-format, such as '%y%m%d'".into()
                 );
             }
+            (None, None) if text.parse().is_ok_and(|days: f64| (1e4..1e5).contains(&days)) => {
+                let hint = "format the column as dates and save it again, or give --time-format";
+                return Err(format!("looks like a spreadsheet's count of days; {hint}"));
+            }
             (None, None) => {
                 let hint = "give --time-format, such as '%d.%m.%Y %H:%M' or '%s'";
                 return plain.ok_or_else(|| format!("is not a date in a known spelling; {hint}"));

@@ -85,7 +85,9 @@ impl Objects {
         format: Format,
         mapping: &mut Mapping,
     ) -> Result<Option<StoredEvent>> {
-        let fields = || Fields::parse("", json.as_bytes());
+        // The layout of a file that was indented for reading is no part of its events.
+        let tidy = (format != Format::JsonRows && json.contains('\n')).then(|| compact(json));
+        let fields = || Fields::parse("", tidy.as_deref().unwrap_or(json.as_bytes()));
         let mut event = match format {
             Format::FullExport => {
                 let (event, promised) = exported::read(fields()?)?;

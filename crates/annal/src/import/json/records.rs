@@ -52,26 +52,28 @@ impl Records {
             if cause.is_eof() && text.grow()? {
                 continue;
             }
-            let place = format!(" at line {} column {}", cause.line(), cause.column());
-            let message = cause.to_string();
-            let message = message.trim_end_matches(&place);
-            // A place at the start of a line means that the line before it ended too soon.
-            let rest = text.window().get(cause.column()..).unwrap_or_default();
-            let message = match (cause.line() as u64 - 1, cause.column()) {
-                (0, _) if message.ends_with("a string") && rest.starts_with(['\r', '\n']) => {
-                    "is cut off".to_owned()
-                }
-                (0, column) => format!("is not JSON: {message}, {column} bytes into the object"),
-                (1, 0 | 1) => "is cut off".to_owned(),
-                _ if cause.is_eof() => "begins an object that is cut off".to_owned(),
-                (later, _) => {
-                    format!(
-                        "begins an object that is not JSON on line {}: {message}",
-                        text.line() + later
-                    )
-                }
-            };
-            return Err(Error::invalid("", message));
+            return Err(Error::invalid("", fault(text, &cause)));
+        }
+    }
+}
+
+/// What is wrong with the object at the start of the window.
+fn fault(text: &Text, cause: &serde_json::Error) -> String {
+    let bare = |cause: &serde_json::Error| {
+        let place = format!(" at line {} column {}", cause.line(), cause.column());
+        cause.to_string().trim_end_matches(&place).to_owned()
+    };
+    let mut lines = text.window().lines();
+    match serde_json::from_str::<&RawValue>(lines.next().unwrap_or_default()) {
+        Err(cause) if !cause.is_eof() => {
+            format!("is not JSON: {}, {} bytes into the object", bare(&cause), cause.column())
+        }
+        _ if cause.is_eof() || lines.next().is_none_or(|next| next.starts_with('{')) => {
+            "is cut off".to_owned()
+        }
+        _ => {
+            let line = text.line() + (cause.line() as u64).saturating_sub(1);
+            format!("begins an object that is not JSON on line {line}: {}", bare(cause))
         }
     }
 }

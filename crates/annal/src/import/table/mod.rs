@@ -11,8 +11,9 @@ pub(super) use self::values::Values;
 use self::{
     header::Header,
     records::{Record, Records},
+    values::respelt,
 };
-use super::{mapping::Mapping, text::Text};
+use super::{Options, mapping::Mapping, text::Text};
 
 pub(super) struct Table {
     records: Records,
@@ -24,6 +25,7 @@ pub(super) struct Table {
     /// How many cells the first row has.
     width: Option<usize>,
     repeated_headers: u64,
+    decimal: Option<char>,
     pub values: Vec<Values>,
     /// Until all rows have been seen nobody knows which columns are numbers. So a first reading
     /// makes no data, and keeps a digest of the cells instead.
@@ -35,11 +37,11 @@ impl Table {
     /// `known` is what an earlier reading found.
     pub fn open(
         text: &mut Text,
-        delimiter: Option<u8>,
+        options: &Options,
         wanted: &[String],
         known: Option<Vec<Values>>,
     ) -> Result<Self> {
-        let (delimiter, width) = header::sniff(text.window(), delimiter);
+        let (delimiter, width) = header::sniff(text.window(), options.delimiter);
         let mut records = Records::new(delimiter);
         let header = Header::find(text, &mut records, wanted, width)?;
         let key = |name: &String| format!("{}:", serde_json::Value::from(name.as_str()));
@@ -58,6 +60,7 @@ impl Table {
             keys,
             width: None,
             repeated_headers: 0,
+            decimal: options.decimal,
             digest,
             scratch: Vec::new(),
         })
@@ -82,7 +85,7 @@ impl Table {
                 let columns = self.header.names.iter().zip(&mut self.values);
                 for (cell, (name, values)) in self.record.iter().zip(columns) {
                     if !name.is_empty() {
-                        values.add(cell, text);
+                        values.add(cell, self.decimal, text);
                         put_field(&mut self.scratch, cell.as_bytes());
                     }
                 }
@@ -148,7 +151,7 @@ impl Table {
             if cell.is_empty() {
                 data.extend_from_slice(b"null");
             } else if with_numbers && values.are_numbers() {
-                data.extend_from_slice(cell.as_bytes());
+                data.extend_from_slice(respelt(cell, self.decimal).as_bytes());
             } else if needs_escapes {
                 // Writing a string into memory cannot fail.
                 _ = serde_json::to_writer(&mut data, cell);

@@ -1,5 +1,7 @@
 //! Which columns hold numbers.
 
+use std::borrow::Cow;
+
 use crate::import::text::{Text, excerpt};
 
 /// Whether `text` is a number as JSON writes one, and so can be stored with its digits.
@@ -26,6 +28,21 @@ pub(super) fn is_number(text: &str) -> bool {
     rest.is_some_and(<[u8]>::is_empty)
 }
 
+/// `text` with a point for its `decimal` mark and its thousands ungrouped. It is empty if its
+/// marks are not where a number has them.
+#[inline]
+pub(super) fn respelt(text: &str, decimal: Option<char>) -> Cow<'_, str> {
+    let Some(decimal) = decimal else { return text.into() };
+    let (whole, fraction) = text.split_at(text.find(decimal).unwrap_or(text.len()));
+    let groups = whole.split(['.', ',', '\'', '’', ' ', '\u{a0}', '\u{202f}']);
+    let mut lengths = groups.clone().map(|group| group.trim_start_matches('-').len());
+    let first = lengths.next().unwrap_or(0);
+    if !lengths.all(|length| length == 3 && (1..=3).contains(&first)) {
+        return "".into();
+    }
+    (groups.collect::<String>() + &fraction.replace(decimal, ".")).into()
+}
+
 /// What one column's values have been like.
 #[derive(Clone, Default)]
 pub(in crate::import) struct Values {
@@ -37,8 +54,8 @@ pub(in crate::import) struct Values {
 
 impl Values {
     #[inline]
-    pub(super) fn add(&mut self, cell: &str, text: &Text) {
-        if is_number(cell) {
+    pub(super) fn add(&mut self, cell: &str, decimal: Option<char>, text: &Text) {
+        if is_number(&respelt(cell, decimal)) {
             self.numbers += 1;
         } else if !cell.is_empty() {
             self.others += 1;
@@ -61,9 +78,10 @@ impl Values {
             && amount.chars().all(is_grouping)
             && (amount.contains(',') || amount.matches('.').count() == 1)
             && value.len() <= amount.len() + 5;
+        let hint = if is_amount { "; --decimal reads 1.234,50 or 1,234.50" } else { "" };
         (is_amount || self.numbers >= self.others).then(|| {
             format!(
-                "{name:?} is text, because {} on line {line} is not a plain number",
+                "{name:?} is text, because {} on line {line} is not a plain number{hint}",
                 excerpt(value)
             )
         })

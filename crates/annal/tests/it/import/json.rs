@@ -24,6 +24,12 @@ async fn lines_and_arrays_give_the_same_events_with_their_digits_and_key_order()
 }
 
 #[tokio::test]
+async fn spaces_around_a_value_do_not_make_another_stream_or_type() {
+    let row = r#"{"account":"7 ","kind":" Paid"}"#;
+    assert_eq!(events_of(row, by_account()).await, [format!("account-7 Paid {row}")]);
+}
+
+#[tokio::test]
 async fn a_bad_or_cut_off_object_names_its_line() {
     let row = r#"{"account":7,"kind":"Paid"}"#;
     for (file, cause) in [
@@ -31,6 +37,8 @@ async fn a_bad_or_cut_off_object_names_its_line() {
         (format!("{row}\n{{\"account\":7,\n"), "cut off"),
         (format!("{row}\n{{\"account\":7}}"), "no field \"kind\""),
         (format!("{row}\n{{\"account\":NaN}}"), "not JSON"),
+        (format!("{row}\n{{\"account\":7,}}\n"), "not JSON"),
+        (format!("\n// March\n{row}"), "above the JSON"),
         (format!("{row}\n7"), "JSON object"),
         (format!("[{row}\n{row}]"), "comma"),
     ] {
@@ -59,7 +67,7 @@ async fn events_keep_their_own_fields_and_a_known_id_is_refused() {
 async fn a_cloud_event_keeps_its_other_attributes_as_metadata() {
     let batch = r#"[
         {"specversion":"1.0","id":"A1","source":"/shop","subject":"order-1","type":"Placed",
-         "time":"2027-03-01T10:00:00+01:00","region":"eu","data":{"sum":7.00}},
+         "time":"2027-03-01T10:00:00+01:00","region":"eu","data":{ "sum": 7.00 }},
         {"specversion":"1.0","id":"A2","source":"/shop","type":"Noted",
          "datacontenttype":"text/plain","data":"a \"b\""}]"#;
     let expected = [r#"order-1 Placed 2027-03-01T09:00 {"sum":7.00}"#, r#"/shop Noted a "b""#];

@@ -59,6 +59,21 @@ async fn quoted_cells_keep_all_that_is_in_them() {
 }
 
 #[tokio::test]
+async fn local_numbers_are_text_until_their_decimal_mark_is_given() {
+    let file = "account;kind;a;b;c;d\n7;Paid;-1.700,50;1,700.50;1\u{a0}000;21.03.2027\n";
+    for (decimal, values) in [
+        (None, "\"-1.700,50\",\"b\":\"1,700.50\",\"c\":\"1\u{a0}000\""),
+        (Some(','), r#"-1700.50,"b":"1,700.50","c":1000"#),
+        (Some('.'), r#""-1.700,50","b":1700.50,"c":1000"#),
+    ] {
+        let mut options = by_account();
+        options.decimal = decimal;
+        let event = events_of(file, options).await.remove(0);
+        assert!(event.ends_with(&format!(r#""a":{values},"d":"21.03.2027"}}"#)), "{event}");
+    }
+}
+
+#[tokio::test]
 async fn an_unknown_encoding_is_not_guessed() {
     let file = b"account,kind\n7,Paid\n8,Pay\xe9\n";
     assert_refused(file, by_account(), &["line 3", "--encoding"]).await;
@@ -92,6 +107,7 @@ async fn a_bad_row_names_its_line_however_far_into_the_file_it_is() {
         ("7,Paid,\"2027-03-01", "never closed"),
         ("7,\"Pa\"id,2027-03-01", "closing quote"),
         (",Paid,2027-03-01", "no value"),
+        ("7,Paid,46467", "spreadsheet"),
         ("7,Paid,2027-02-30", "2027-02-30"),
         ("7,Pa\u{7}id,2027-03-01", "control character"),
     ] {
