@@ -13,7 +13,7 @@ const DATA: &str = r#"{"$type":"x","sum":700.00,"big":12345678901234567890123}"#
 async fn running_store(sandbox: &Sandbox) -> Store {
     let store = Store::open(sandbox.store()).await.unwrap();
     let paid = NewEvent::new("account-7", "Paid", DATA).tag("a:1").tag("b:é");
-    let scan = NewEvent::new("=cmd|' /C calc'!A0", "+Scanned", vec![0xff, 0]);
+    let scan = NewEvent::new("=SUM(A1:A9)", "+Scanned", vec![0xff, 0]);
     let paid = paid.metadata("{\n\"by\":1}").occurred_at("1993-01-01".parse().unwrap());
     store.append(Append::new([paid, scan.content_type("image/png")])).await.unwrap();
     store.backend().append(NewEvent::new("$own", "Noted", "{}").into()).await.unwrap();
@@ -40,10 +40,7 @@ async fn a_spreadsheet_finds_no_formula_in_csv() {
     let rows: Vec<_> = file.records().map(Result::unwrap).collect();
     assert_eq!(rows.len(), 2);
     assert_eq!([&rows[0][1], &rows[0][6], &rows[0][11]], ["account-7", r#"["a:1","b:é"]"#, DATA]);
-    assert_eq!(
-        [&rows[1][1], &rows[1][4], &rows[1][13]],
-        ["'=cmd|' /C calc'!A0", "'+Scanned", "/wA="]
-    );
+    assert_eq!([&rows[1][1], &rows[1][4], &rows[1][13]], ["'=SUM(A1:A9)", "'+Scanned", "/wA="]);
     assert!(sandbox.run("export none --format csv").done().starts_with("position,stream,"));
 }
 

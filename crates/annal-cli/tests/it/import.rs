@@ -3,6 +3,7 @@
 use std::{fs, path::Path, process::Stdio, time::Duration};
 
 use annal::{Access, Append, NewEvent, Store, limits};
+use annal_core::{Key, KeyId, Personal, Secret, SubjectKeys};
 use serde_json::json;
 
 use crate::sandbox::{Run, Sandbox};
@@ -101,6 +102,29 @@ fn a_retry_is_recognised_by_the_store_that_an_export_filled() {
     first.run(append).done();
     second.import(&[], first.run("export").done()).added("");
     assert_eq!(second.run(append).lines()[0]["duplicate"], true);
+}
+
+#[tokio::test]
+async fn encrypted_fields_are_imported_with_their_keys_or_on_purpose_without() {
+    let (first, second) = (Sandbox::new(), Sandbox::new());
+    let store = Store::open(first.store()).await.unwrap();
+    let key = Key { id: KeyId(7), rotation: 0, secret: Some(Secret(vec![1; 33])) };
+    let records = [SubjectKeys::new("ann", [key])];
+    store.keys().put(&records).await.unwrap();
+    let mut event = NewEvent::new("a", "Named", r#"{"name":{"$encrypted":"AAAA"}}"#);
+    event.personal.push(Personal { pointer: "/name".into(), subject: "ann".into() });
+    store.backend().append(event.into()).await.unwrap();
+
+    first.run("export --output keys --keys ./keys").assert_fails(2, "different files");
+    first.run("export a --keys keys").assert_fails(2, "no filter");
+    let (log, keys) = (first.run("export --keys keys").done(), first.0.path().join("keys"));
+    let keys = ["--keys", keys.to_str().unwrap()];
+    second.import(&[], &log).assert_fails(1, "no key for \"ann\"");
+    second.import(&["--as-new"], &log).assert_fails(1, "encrypted");
+    assert_eq!(second.import(&["--without-keys"], &log).added("no --keys"), 1);
+    assert_eq!(second.import(&keys, &log).added(""), 0);
+    let imported = Store::open_for(second.store(), Access::Read).await.unwrap().keys();
+    assert_eq!(imported.list(None, 9).await.unwrap(), records);
 }
 
 #[tokio::test]

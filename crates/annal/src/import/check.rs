@@ -22,7 +22,7 @@ pub(super) fn check(mut plan: Plan, is_abandoned: &dyn Fn() -> bool) -> Result<C
             "goes only with a full export that is imported whole",
         ));
     }
-    let keys = plan.options.keys.as_deref().map(KeyFile::check).transpose()?;
+    let mut keys = plan.options.keys.as_deref().map(KeyFile::check).transpose()?;
     let mut summary =
         Summary { format: source.format, events: 0, occurred: None, notes: Vec::new() };
     let mut continuity = (source.format == Format::FullExport).then(Continuity::new).transpose()?;
@@ -44,6 +44,7 @@ pub(super) fn check(mut plan: Plan, is_abandoned: &dyn Fn() -> bool) -> Result<C
         has_ids |= given.id.is_some();
         has_personal |= !given.personal.is_empty();
         if let Some(continuity) = &mut continuity {
+            keys.iter_mut().for_each(|file| file.note_erasure(given));
             continuity.add(event).map_err(|error| source.text.locate(error))?;
             continue;
         }

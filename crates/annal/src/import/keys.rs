@@ -1,8 +1,13 @@
 //! The file of keys that goes with a full export.
 
-use std::{collections::BTreeSet, mem, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    mem,
+    path::Path,
+    sync::Arc,
+};
 
-use annal_core::{Error, Result, StoredEvent, SubjectKeys};
+use annal_core::{Error, KeyId, NewEvent, Result, StoredEvent, SubjectKeys};
 use tokio::{runtime::Handle, task::spawn_blocking};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -20,6 +25,8 @@ pub(super) struct KeyFile {
     input: Arc<Input>,
     /// Hashes of its subjects, sorted.
     subjects: Vec<u64>,
+    /// Keys whose destruction the export records. A file that is older than that still has them.
+    erased: HashSet<KeyId>,
 }
 
 impl KeyFile {
@@ -37,14 +44,24 @@ impl KeyFile {
             other => other,
         })?;
         subjects.sort_unstable();
-        Ok(Self { input, subjects })
+        Ok(Self { input, subjects, erased: HashSet::new() })
     }
 
-    /// Adds the keys to the store's. One that the store has destroyed stays destroyed.
+    pub fn note_erasure(&mut self, event: &NewEvent) {
+        let ids = event.tags.iter().filter_map(|tag| tag.strip_prefix("$key:"));
+        self.erased.extend(ids.filter_map(|id| u64::from_str_radix(id, 16).ok()).map(KeyId));
+    }
+
+    /// Adds the keys to the store's. One that was destroyed, here or there, stays destroyed.
     pub async fn put(&self, store: &Store) -> Result<()> {
         let (input, keys, runtime) = (Arc::clone(&self.input), store.keys(), Handle::current());
-        let put = move || read(input, |page| runtime.block_on(keys.put(&page)));
-        spawn_blocking(put).await.map_err(Error::unavailable)?
+        let erased = self.erased.clone();
+        let put = move |mut page: Vec<SubjectKeys>| {
+            let all = page.iter_mut().flat_map(|record| &mut record.keys);
+            all.filter(|key| erased.contains(&key.id)).for_each(|key| key.secret = None);
+            runtime.block_on(keys.put(&page))
+        };
+        spawn_blocking(move || read(input, put)).await.map_err(Error::unavailable)?
     }
 
     fn has(&self, subject: &str) -> bool {

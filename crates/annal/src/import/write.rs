@@ -19,7 +19,7 @@ const APPEND_BYTES: usize = 2 << 20;
 
 /// No log holds this, so an append that requires it writes nothing, and tells only whether its
 /// key or its ids are known.
-const NEVER: Checkpoint = Checkpoint { position: u64::MAX, mark: Mark(0) };
+const NEVER: Checkpoint = Checkpoint { position: i64::MAX.cast_unsigned(), mark: Mark(0) };
 
 pub(super) struct Chunks(mpsc::Receiver<Result<Option<Vec<StoredEvent>>>>);
 

@@ -97,9 +97,8 @@ impl Objects {
             Format::Events => {
                 let mut fields = fields()?;
                 let was_stored = fields.take_text("position").is_some();
-                let is_encrypted = fields.take_text("export").is_some();
                 let event = read_event(&mut fields)?;
-                if is_encrypted && !event.personal.is_empty() {
+                if !event.personal.is_empty() && json.contains(r#""$encrypted""#) {
                     let hint = "import the log whole, or export it with a filter such as --after 0";
                     let message = format!("are encrypted, and so cannot be added as new; {hint}");
                     return Err(Error::invalid("personal fields", message));
