@@ -50,12 +50,25 @@ pub struct Filters {
 impl Filters {
     /// Whether the read is of the whole log, in order.
     pub fn pass_all(&self) -> bool {
-        let names = [&self.stream, &self.category, &self.recorded_by, &self.occurred_by];
-        names.iter().all(|name| name.is_none())
-            && [self.after, self.before, self.limit] == [None; 3]
-            && self.types.is_empty()
-            && self.tags.is_empty()
-            && !self.backwards
+        // Every field is named, so that a new filter cannot be overlooked.
+        matches!(
+            self,
+            Self {
+                stream: None,
+                category: None,
+                types,
+                tags,
+                subject: None,
+                after: None,
+                before: None,
+                limit: None,
+                backwards: false,
+                recorded_by: None,
+                occurred_by: None,
+                zone: _,
+                system: _,
+            } if types.is_empty() && tags.is_empty()
+        )
     }
 
     /// Starts the read on the store at `location`.

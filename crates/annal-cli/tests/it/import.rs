@@ -3,7 +3,6 @@
 use std::{fs, path::Path, process::Stdio, time::Duration};
 
 use annal::{Access, Append, NewEvent, Store, limits};
-use annal_core::{Key, KeyId, Personal, Secret, SubjectKeys};
 use serde_json::json;
 
 use crate::sandbox::{Run, Sandbox};
@@ -104,27 +103,55 @@ fn a_retry_is_recognised_by_the_store_that_an_export_filled() {
     assert_eq!(second.run(append).lines()[0]["duplicate"], true);
 }
 
-#[tokio::test]
-async fn encrypted_fields_are_imported_with_their_keys_or_on_purpose_without() {
-    let (first, second) = (Sandbox::new(), Sandbox::new());
-    let store = Store::open(first.store()).await.unwrap();
-    let key = Key { id: KeyId(7), rotation: 0, secret: Some(Secret(vec![1; 33])) };
-    let records = [SubjectKeys::new("ann", [key])];
-    store.keys().put(&records).await.unwrap();
-    let mut event = NewEvent::new("a", "Named", r#"{"name":{"$encrypted":"AAAA"}}"#);
-    event.personal.push(Personal { pointer: "/name".into(), subject: "ann".into() });
-    store.backend().append(event.into()).await.unwrap();
+/// A store with a name each for the subjects `ann` and `bob`.
+fn people() -> Sandbox {
+    let sandbox = Sandbox::new();
+    for name in ["Ann", "Bob"] {
+        let personal = format!("--personal /name={}", name.to_lowercase());
+        sandbox.run(&format!(r#"append a Named {{"name":"{name}_Q."}} {personal}"#)).done();
+    }
+    sandbox
+}
 
+const NAMES: &str = "SELECT data ->> 'name' AS name FROM events";
+
+#[test]
+fn encrypted_fields_are_imported_with_their_keys_or_on_purpose_without() {
+    let (first, second) = (people(), Sandbox::new());
     first.run("export --output keys --keys ./keys").assert_fails(2, "different files");
     first.run("export a --keys keys").assert_fails(2, "no filter");
     let (log, keys) = (first.run("export --keys keys").done(), first.0.path().join("keys"));
+    assert!(!log.contains("_Q."), "{log}");
     let keys = ["--keys", keys.to_str().unwrap()];
     second.import(&[], &log).assert_fails(1, "no key for \"ann\"");
+    second.import(&keys, people().run("export").done()).assert_fails(1, "no key for \"ann\"");
     second.import(&["--as-new"], &log).assert_fails(1, "encrypted");
-    assert_eq!(second.import(&["--without-keys"], &log).added("no --keys"), 1);
+    assert_eq!(second.import(&["--without-keys"], &log).added("no --keys"), 2);
     assert_eq!(second.import(&keys, &log).added(""), 0);
-    let imported = Store::open_for(second.store(), Access::Read).await.unwrap().keys();
-    assert_eq!(imported.list(None, 9).await.unwrap(), records);
+    assert_eq!(second.csv(NAMES), "name\nAnn_Q.\nBob_Q.\n");
+}
+
+#[test]
+fn one_subjects_export_is_readable_and_is_encrypted_again_by_an_import() {
+    let (file, other) = (people().run("export --subject bob").done(), Sandbox::new());
+    assert!(file.contains("Bob_Q."), "{file}");
+    assert_eq!(other.import(&[], file).added(""), 1);
+    assert_eq!(other.csv(NAMES), "name\nBob_Q.\n");
+    assert!(!other.run("export").done().contains("Bob_Q."));
+}
+
+#[tokio::test]
+async fn an_older_file_of_keys_does_not_undo_an_erasure() {
+    let (first, second) = (people(), Sandbox::new());
+    first.run("export --keys keys").done();
+    let store = Store::open(first.store()).await.unwrap();
+    let key = store.keys().destroy("ann").await.unwrap().keys[0].id;
+    let record = NewEvent::new("$erasures", "SubjectForgotten", r#"{"subject":"ann"}"#);
+    store.backend().append(record.tag(format!("$key:{key}")).into()).await.unwrap();
+    let keys = first.0.path().join("keys");
+    second.import(&["--keys", keys.to_str().unwrap()], first.run("export").done()).added("");
+    let names = [json!({"name": r#"{"$forgotten":true}"#}), json!({"name": "Bob_Q."})];
+    assert_eq!(second.sql(NAMES, &[]).lines(), names);
 }
 
 #[tokio::test]

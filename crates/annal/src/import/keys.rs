@@ -1,30 +1,23 @@
 //! The file of keys that goes with a full export.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    mem,
-    path::Path,
-    sync::Arc,
-};
+use std::{collections::HashSet, mem, path::Path, sync::Arc};
 
-use annal_core::{Error, KeyId, NewEvent, Result, StoredEvent, SubjectKeys};
+use annal_core::{Batch, Error, KeyId, NewEvent, Result, StoredEvent, SubjectKeys};
 use tokio::{runtime::Handle, task::spawn_blocking};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     input::{Input, Origin, Pass},
     json::Records,
     text::Text,
 };
-use crate::Store;
+use crate::{Store, personal::keys_needed};
 
 const PAGE_SUBJECTS: usize = 1000;
 
 /// A file whose every line is a subject's keys.
 pub(super) struct KeyFile {
     input: Arc<Input>,
-    /// Hashes of its subjects, sorted.
-    subjects: Vec<u64>,
+    ids: HashSet<KeyId>,
     /// Keys whose destruction the export records. A file that is older than that still has them.
     erased: HashSet<KeyId>,
 }
@@ -34,17 +27,16 @@ impl KeyFile {
         let unreadable =
             |cause| Error::invalid("--keys", format!("{} cannot be read: {cause}", path.display()));
         let input = Arc::new(Input::open(Origin::Path(path.into())).map_err(unreadable)?);
-        let mut subjects = Vec::new();
+        let mut ids = HashSet::new();
         let note = |page: Vec<SubjectKeys>| {
-            subjects.extend(page.iter().map(|record| xxh3_64(record.subject.as_bytes())));
+            ids.extend(page.iter().flat_map(|record| &record.keys).map(|key| key.id));
             Ok(())
         };
         read(Arc::clone(&input), note).map_err(|error| match error {
             Error::Invalid { .. } => Error::invalid("--keys", error),
             other => other,
         })?;
-        subjects.sort_unstable();
-        Ok(Self { input, subjects, erased: HashSet::new() })
+        Ok(Self { input, ids, erased: HashSet::new() })
     }
 
     pub fn note_erasure(&mut self, event: &NewEvent) {
@@ -63,10 +55,6 @@ impl KeyFile {
         };
         spawn_blocking(move || read(input, put)).await.map_err(Error::unavailable)?
     }
-
-    fn has(&self, subject: &str) -> bool {
-        self.subjects.binary_search(&xxh3_64(subject.as_bytes())).is_ok()
-    }
 }
 
 fn read(input: Arc<Input>, mut take: impl FnMut(Vec<SubjectKeys>) -> Result<()>) -> Result<()> {
@@ -83,21 +71,24 @@ fn read(input: Arc<Input>, mut take: impl FnMut(Vec<SubjectKeys>) -> Result<()>)
     take(page)
 }
 
-/// Refuses encrypted fields whose subjects neither `file` nor the store knows.
+/// Refuses encrypted fields whose keys neither `file` nor the store knows of.
 pub(super) async fn require(
     store: &Store,
     file: Option<&KeyFile>,
     events: &[StoredEvent],
 ) -> Result<()> {
-    let fields = events.iter().flat_map(|event| &event.given.personal);
-    let subjects: BTreeSet<_> = fields.map(|field| field.subject.as_str()).collect();
-    let lacking = subjects.into_iter().filter(|subject| !file.is_some_and(|it| it.has(subject)));
-    let records = store.keys().get(&lacking.collect::<Vec<_>>()).await?;
-    let Some(record) = records.iter().find(|record| record.keys.is_empty()) else { return Ok(()) };
-    let message = format!(
-        "has encrypted personal fields, and there is no key for {:?}; give --keys FILE, as \
-         `annal export --keys FILE` writes it, or --without-keys to leave them unreadable",
-        record.subject
-    );
-    Err(Error::invalid("input", message))
+    let events: Batch = events.iter().collect();
+    let mut needed = keys_needed(&events)?;
+    needed.retain(|(_, id)| !file.is_some_and(|file| file.ids.contains(id)));
+    let subjects: Vec<_> = needed.iter().map(|&(subject, _)| subject).collect();
+    for ((subject, id), record) in needed.iter().zip(store.keys().get(&subjects).await?) {
+        if record.keys.iter().all(|key| key.id != *id) {
+            let message = format!(
+                "has encrypted personal fields, and there is no key for {subject:?}; give --keys \
+                 FILE, from the same `annal export`, or --without-keys to leave them unreadable"
+            );
+            return Err(Error::invalid("input", message));
+        }
+    }
+    Ok(())
 }

@@ -155,6 +155,12 @@ pub(super) fn gather(events: &Batch) -> Result<(Vec<Sealed<'_>>, Vec<u8>)> {
     Ok((values, bytes))
 }
 
+/// The subject and key of every encrypted value in `events`.
+#[cfg(feature = "import")]
+pub(crate) fn keys_needed(events: &Batch) -> Result<Vec<(&str, KeyId)>> {
+    Ok(gather(events)?.0.into_iter().map(|value| (value.subject, value.key)).collect())
+}
+
 fn decode(text: &[u8], bytes: &mut Vec<u8>) -> Option<()> {
     let inner = text.strip_prefix(OPENING.as_bytes());
     match inner.and_then(|inner| inner.strip_suffix(CLOSING.as_bytes())) {

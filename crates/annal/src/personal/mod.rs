@@ -16,6 +16,9 @@ pub(crate) use self::{fields::check, keyring::Vault};
 pub use self::{master::MasterKey, value::Personal};
 use crate::Store;
 
+#[cfg(feature = "import")]
+pub(crate) use self::fields::keys_needed;
+
 /// The stream in which erasures are recorded.
 const ERASURES: &str = "$erasures";
 /// What an erased value reads as.

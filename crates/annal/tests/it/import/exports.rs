@@ -59,16 +59,7 @@ async fn a_full_export_gives_back_every_stored_byte() {
     let file = full(&source).await;
     assert!(import(&copy, &file, options).await.unwrap().added > 500);
     let stored = async |store: &Store| {
-        let mut reader = annal_core::Read::new(Query::all().with_system());
-        let mut events = Vec::new();
-        loop {
-            let page = store.backend().read(&reader).await.unwrap();
-            events.extend(page.events.iter().map(|event| event.to_stored()));
-            reader.advance(&page);
-            if !page.more {
-                return events;
-            }
-        }
+        store.read(Query::all().with_system()).encrypted().collect().await.unwrap()
     };
     for (copied, original) in stored(&copy).await.into_iter().zip(stored(&source).await) {
         assert_eq!(copied, original);
