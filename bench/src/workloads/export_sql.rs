@@ -70,7 +70,11 @@ pub fn run(bench: &mut Bench, name: &str) -> Result<Vec<Row>> {
                 Ok(f64::from(count) / elapsed.as_secs_f64())
             };
             let is_long = size.events > SAMPLED_EVENTS && !matches!(job, Job::Lookups);
-            (0..if is_long { 1 } else { SAMPLES }).map(sample).collect::<Result<_>>().map(median).context(name)
+            (0..if is_long { 1 } else { SAMPLES })
+                .map(sample)
+                .collect::<Result<_>>()
+                .map(median)
+                .context(name)
         };
         let rates = sizes.iter().map(rate).collect::<Result<Vec<_>>>()?;
         let unit = Unit::Rate(if matches!(job, Job::Lookups) { "queries/s" } else { "events/s" });

@@ -6,11 +6,12 @@ mod disk;
 mod export_sql;
 pub mod growth;
 mod import;
+mod personal;
 mod read;
 mod scan;
 mod slow_append;
-mod views;
 mod upcast;
+mod views;
 
 use anyhow::Result;
 
@@ -40,6 +41,7 @@ pub static ALL: &[Workload] = &[
     alone("commands-64", commands::own_accounts),
     alone("commands-hot", commands::one_account),
     alone("upcast", upcast::run),
+    alone("personal", personal::run),
     beside_peers("slow-append-1", |bench, name| slow_append::run(bench, name, LONE)),
     beside_peers("slow-append-64", |bench, name| slow_append::run(bench, name, MANY)),
     beside_peers("slow-append-batch", |bench, name| slow_append::run(bench, name, BATCH)),

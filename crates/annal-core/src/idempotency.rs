@@ -78,6 +78,12 @@ impl IdempotencyKey {
         }
         Err(reused("key", format_args!("{:?}", self.key), earlier))
     }
+
+    /// Where the append ends that holds the key, if `error` is [`Self::answer`]'s.
+    pub fn reused_at(error: &Error) -> Option<u64> {
+        let Error::Invalid { problem: Problem::Reused, message, .. } = error else { return None };
+        message.rsplit_once(' ')?.1.parse().ok()
+    }
 }
 
 impl Append {

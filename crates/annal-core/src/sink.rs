@@ -52,6 +52,13 @@ pub trait Sink: Send + Sync + 'static {
 
     /// Deletes a generation, if it is there.
     async fn discard(&self, projection: &str, generation: u64) -> Result<()>;
+
+    /// Clears whatever traces of deleted generations are left, where the database allows it. If the
+    /// live rows were changed in place for an erasure, `mended_for` is that erasure's position, and
+    /// their traces go too.
+    async fn purge(&self, _projection: &str, _mended_for: Option<u64>) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A sink for keyed views, whose rows are JSON texts under keys.

@@ -45,7 +45,7 @@ pub use consumer::{
 pub use outbox::{Outbox, SqliteOutbox};
 #[doc(hidden)]
 pub use personal::value::PersonalField as __PersonalField;
-pub use personal::{MasterKey, Personal};
+pub use personal::{Erasure, MasterKey, Personal, SubjectForgotten};
 pub use projection::{
     Check, Difference, Fold, KeyedView, Projection, Projector, SqlView, Sqlite, View, Watch,
 };
@@ -93,6 +93,8 @@ mod docs {
     #[cfg(feature = "json-schema")]
     #[doc = include_str!("../../../docs/schema-change.md")]
     mod schema_change {}
+    #[doc = include_str!("../../../docs/erasure.md")]
+    mod erasure {}
     #[doc = include_str!("../../../docs/testing.md")]
     mod testing {}
     #[cfg(feature = "import")]

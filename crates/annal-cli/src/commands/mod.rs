@@ -4,7 +4,9 @@ mod append;
 mod completions;
 mod consumers;
 mod export;
+mod forget;
 mod import;
+mod keys;
 mod migrations;
 mod parked;
 mod prove;
@@ -34,6 +36,8 @@ pub enum Command {
     Migrations(migrations::Migrations),
     Completions(completions::Completions),
     Verify(verify::Verify),
+    Forget(forget::Forget),
+    Keys(keys::Keys),
     Consumers(consumers::Consumers),
     Rebuild(rebuild::Rebuild),
     Parked(parked::Parked),
@@ -56,6 +60,8 @@ impl Command {
             Self::Migrations(command) => command.run(location),
             Self::Completions(command) => command.run(),
             Self::Verify(command) => command.run(location).await,
+            Self::Forget(command) => command.run(location).await,
+            Self::Keys(command) => command.run(location).await,
             Self::Consumers(command) => command.run(location).await,
             Self::Rebuild(command) => command.run(location).await,
             Self::Parked(command) => command.run(location).await,

@@ -4,6 +4,7 @@
 mod append;
 mod consumers;
 mod data;
+mod erasure;
 mod export;
 mod help;
 mod import;

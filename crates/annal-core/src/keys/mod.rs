@@ -23,7 +23,7 @@ const ATTEMPTS: usize = 1000;
 /// may write it.
 ///
 /// Each method means what it does in [`Cells`](crate::Cells). A table that is missing or out of
-/// reach is an error. Where the database allows it, a replaced value leaves no trace.
+/// reach is an error.
 #[async_trait]
 pub trait KeyStore: Send + Sync + 'static {
     /// The cells with these keys, in the order asked, as they all were at one moment.
@@ -34,6 +34,11 @@ pub trait KeyStore: Send + Sync + 'static {
 
     /// Makes all of the changes or, if a guard fails, none, and answers once they are on disk.
     async fn write(&self, writes: Vec<CellWrite>) -> Result<u64>;
+
+    /// Clears whatever traces of replaced values are left, where the database allows it.
+    async fn purge(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Subjects' keys in a [`KeyStore`]. Every change is atomic, and safe beside other processes.
@@ -108,6 +113,11 @@ impl Keys {
         };
         let record = self.update(&[subject], change).await?.pop();
         record.ok_or_else(|| Error::unavailable("the key store gave no answer"))
+    }
+
+    /// Clears the traces of keys that were destroyed or wrapped anew. It may rewrite the whole store.
+    pub async fn purge(&self) -> Result<()> {
+        self.0.purge().await
     }
 
     /// Up to `limit` erasures that are still to be recorded in the log.

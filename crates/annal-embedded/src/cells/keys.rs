@@ -49,4 +49,9 @@ impl KeyStore for SqliteKeys {
         writes.iter().try_for_each(CellWrite::check)?;
         in_turn(&self.0, move |file| file.with(|database| table::write(database, &writes))).await
     }
+
+    /// `secure_delete` misses the copies that moving rows between pages leaves in their gaps.
+    async fn purge(&self) -> Result<()> {
+        in_turn(&self.0, |file| file.with(|database| Ok(database.execute_batch("VACUUM")?))).await
+    }
 }

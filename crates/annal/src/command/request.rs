@@ -15,7 +15,7 @@ use super::{
     run::{self, Answer, Decision, Order},
     wrapper::{Wrapped, WrapperList},
 };
-use crate::{Metadata, Store};
+use crate::{Metadata, Store, personal::recognise_retry};
 
 const DEFAULT_RETRIES: u32 = 20;
 
@@ -188,7 +188,16 @@ impl<B: Boundary> Command<B> {
             let order = self.order(now, wrapped, span)?;
             run::submit(&self.store, &self.boundary, order)
         };
-        let (receipt, events, seen) = match answer.await {
+        let answer = match answer.await {
+            Answer::Failed(error) if IdempotencyKey::reused_at(&error).is_some() => {
+                let streams = self.streams()?;
+                let key = self.idempotency_key(&streams)?;
+                let retry = Box::pin(recognise_retry(&self.store, error, key, &streams));
+                Answer::Stored(retry.await?)
+            }
+            answer => answer,
+        };
+        let (receipt, events, seen) = match answer {
             Answer::Folded(receipt, events, seen) => (receipt, events, seen),
             Answer::Stored(receipt) => {
                 let read = Box::pin(read_back(&self.store, &self.boundary, &receipt)).await;
@@ -210,10 +219,8 @@ impl<B: Boundary> Command<B> {
         wrapped: Option<Arc<Wrapped>>,
         span: &Span,
     ) -> Result<Order<B>> {
-        let streams = self.streams()?;
-        let key = self.key.as_ref().map(|(key, request)| idempotency_key(key, request, &streams));
         Ok(Order {
-            key: key.transpose()?,
+            key: self.idempotency_key(&self.streams()?)?,
             metadata: self.metadata.to_payload()?,
             decision: mem::replace(
                 &mut self.decision,
@@ -225,6 +232,10 @@ impl<B: Boundary> Command<B> {
             wrapped,
             span: span.clone(),
         })
+    }
+
+    fn idempotency_key(&self, streams: &[&str]) -> Result<Option<IdempotencyKey>> {
+        self.key.as_ref().map(|(key, request)| idempotency_key(key, request, streams)).transpose()
     }
 
     /// The streams that it may write, once they are known to be valid.

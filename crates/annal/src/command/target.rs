@@ -130,6 +130,7 @@ impl<A: Aggregate> Boundary for Target<A> {
             seen.version += 1;
             seen.folded_bytes += new.data.as_bytes().len() as u64;
             seen.is_ahead = true;
+            new.personal.iter().for_each(|field| seen.exposure.note(&field.subject));
             draft.events.push(new);
         }
         draft.needs_replay |= stamp.guessed.get();

@@ -10,7 +10,7 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{Registration, Remedy, Session, Work, runner::Runner, session::Progress};
-use crate::Store;
+use crate::{Store, personal::Reach};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_NUDGE: Duration = Duration::from_millis(2);
@@ -27,6 +27,7 @@ pub struct Consumer {
 
 struct Shared {
     store: Store,
+    reach: Option<Arc<Reach>>,
     name: String,
     progress: watch::Receiver<Progress>,
     shutdown: Arc<watch::Sender<bool>>,
@@ -48,6 +49,7 @@ impl Consumer {
         let (progress, nudge) = (session.progress.subscribe(), Arc::new(Notify::new()));
         let shutdown = Arc::new(shutdown);
         store.roster().add(session.orders.value.kind, &shutdown, progress.clone());
+        let reach = work.reach();
         let runner = Runner {
             work,
             session,
@@ -57,8 +59,14 @@ impl Consumer {
             attempts: 0,
         };
         tokio::spawn(runner.run().instrument(tracing::info_span!(parent: None, "consumer", name)));
-        let shared =
-            Shared { store: store.clone(), name: name.to_owned(), progress, shutdown, nudge };
+        let shared = Shared {
+            store: store.clone(),
+            reach,
+            name: name.to_owned(),
+            progress,
+            shutdown,
+            nudge,
+        };
         Ok(Self { shared: Arc::new(shared), timeout: DEFAULT_TIMEOUT })
     }
 
@@ -90,6 +98,20 @@ impl Consumer {
             }
             _ => Err(self.behind(position, cause)),
         }
+    }
+
+    /// What a read model's query begins with: [`Self::wait_for`] `position`, and also for every
+    /// erasure that reaches its rows.
+    pub async fn wait_to_answer(&self, position: u64) -> Result<()> {
+        let Some(reach) = &self.shared.reach else { return self.wait_for(position).await };
+        self.wait_for(position).await?;
+        let erasure = reach.look(self.store(), None).await?;
+        self.wait_in_time(|progress| progress.report.position >= erasure).await.map_err(|cause| {
+            let name = self.name();
+            Error::unavailable(format!(
+                "{name:?} has yet to erase what was forgotten at position {erasure}: {cause}"
+            ))
+        })
     }
 
     /// Waits, for as long as it takes, until it has handled all that the log holds now, and has

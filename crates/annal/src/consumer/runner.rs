@@ -13,6 +13,7 @@ use tokio::{
 use super::{
     CrashWatch, Failure, HandlerError, Lease, Registration, Remedy, Session, session::Report,
 };
+use crate::personal::Reach;
 
 /// How often a runner looks at its orders and its lease.
 pub(crate) const TICK: Duration = Duration::from_millis(250);
@@ -28,6 +29,11 @@ const LONGEST_DELAY: Duration = Duration::from_secs(2);
 pub(crate) trait Work: Send + Sync + 'static {
     /// Processes take turns if their scopes are the same.
     fn scope(&self) -> String;
+
+    /// Which erasures its queries must wait for.
+    fn reach(&self) -> Option<Arc<Reach>> {
+        None
+    }
 
     /// Publishes the progress that is stored, which another process may be making.
     async fn observe(&self, session: &Session) -> Result<(), Failure>;

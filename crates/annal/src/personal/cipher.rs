@@ -22,6 +22,13 @@ impl Cipher {
         bytes.try_into().ok().map(|bytes| Self(Zeroizing::new(bytes)))
     }
 
+    /// A key for `purpose` that takes every one of `parts` to work out.
+    pub fn joint<'a>(purpose: &str, parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut hasher = blake3::Hasher::new_derive_key(purpose);
+        parts.into_iter().for_each(|part| _ = hasher.update(&*part.0));
+        Self(Zeroizing::new(hasher.finalize().into()))
+    }
+
     fn key(&self) -> Option<LessSafeKey> {
         UnboundKey::new(&CHACHA20_POLY1305, &*self.0).ok().map(LessSafeKey::new)
     }

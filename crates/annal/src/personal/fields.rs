@@ -58,7 +58,7 @@ pub(crate) fn check(event: &NewEvent) -> Result<()> {
 }
 
 /// The events must have passed [`check`].
-pub(super) async fn encrypt(store: &Store, chain: &mut [Append]) -> Result<()> {
+pub(super) async fn encrypt(store: &Store, chain: &mut [Append]) -> Result<Rings> {
     let events = chain.iter().flat_map(|append| &append.events);
     let needs: Vec<_> = events
         .flat_map(|event| &event.personal)
@@ -71,7 +71,7 @@ pub(super) async fn encrypt(store: &Store, chain: &mut [Append]) -> Result<()> {
     for event in events.filter(|event| !event.personal.is_empty()) {
         event.data = encrypted(event, &rings, &mut nonces, &mut locator)?;
     }
-    Ok(())
+    Ok(rings)
 }
 
 fn encrypted(

@@ -50,6 +50,14 @@ impl Ring {
         self.keys.iter().rfind(|(id, _)| *id == wanted).map(|(_, cipher)| cipher.as_ref())
     }
 
+    /// The key, unless it is destroyed or missing.
+    pub fn cipher(&self, need: Need) -> Option<&Cipher> {
+        match need {
+            Need::Current => self.current().map(|(_, cipher)| cipher),
+            Need::Key(id) => self.get(id)?,
+        }
+    }
+
     fn meets(&self, need: Need) -> bool {
         match need {
             Need::Current => self.current().is_some(),
@@ -62,6 +70,8 @@ impl Ring {
 #[derive(Default)]
 pub(crate) struct Vault {
     pub(super) masters: MasterKeys,
+    /// Held while erasures are recorded, so that this process records each once.
+    pub(super) recording: Arc<tokio::sync::Mutex<()>>,
     /// With the log's head when it was last found to be the latest.
     era: Mutex<(Checkpoint, Arc<Era>)>,
 }
@@ -79,6 +89,19 @@ pub(super) struct Era {
 }
 
 impl Vault {
+    pub fn masters(&self) -> Result<Masters> {
+        self.masters.get()
+    }
+
+    pub async fn notice_erasures(&self, store: &Store) -> Result<()> {
+        self.era(store, None).await.map(drop)
+    }
+
+    /// There may have been more since.
+    pub(super) fn last_erasure_seen(&self) -> Checkpoint {
+        self.era.lock().1.began
+    }
+
     /// The latest era. `head` saves a read, if the caller has just seen it.
     pub(super) async fn era(&self, store: &Store, head: Option<Checkpoint>) -> Result<Arc<Era>> {
         let (checked_at, era) = self.era.lock().clone();

@@ -71,7 +71,7 @@ impl MasterKeys {
 
 /// The master keys that this process holds. A rotation is to the first.
 #[derive(Clone)]
-pub(super) struct Masters(Arc<[MasterKey]>);
+pub(crate) struct Masters(Arc<[MasterKey]>);
 
 /// How keys are to be stored now.
 pub(super) struct Wrapping<'a> {
@@ -91,7 +91,7 @@ impl Masters {
     }
 
     /// `None` if the key is destroyed.
-    pub fn unwrap(&self, subject: &str, key: &Key) -> Result<Option<Cipher>> {
+    pub(super) fn unwrap(&self, subject: &str, key: &Key) -> Result<Option<Cipher>> {
         let Some(Secret(stored)) = &key.secret else { return Ok(None) };
         let cipher = match stored.split_first() {
             Some((&BARE, bytes)) => Cipher::from_bytes(bytes),
@@ -113,7 +113,7 @@ impl Masters {
     }
 
     /// What the key store asks for. One with no keys yet takes up this process's master key.
-    pub async fn wrapping(&self, keys: &Keys) -> Result<Wrapping<'_>> {
+    pub(super) async fn wrapping(&self, keys: &Keys) -> Result<Wrapping<'_>> {
         let wrapping = self.in_use(keys).await?;
         if wrapping.master.is_some() || self.0.is_empty() {
             return Ok(wrapping);
@@ -151,7 +151,7 @@ impl Masters {
         let (mut after, mut count) = (SubjectKeys::MASTER.to_owned(), 0);
         loop {
             let mut page = keys.list(Some(&after), PAGE_SUBJECTS).await?;
-            let Some(last) = page.last() else { return Ok(count) };
+            let Some(last) = page.last() else { return keys.purge().await.map(|()| count) };
             after.clone_from(&last.subject);
             for SubjectKeys { subject, keys, .. } in &mut page {
                 for key in keys.iter_mut().filter(|key| key.rotation < rotation) {

@@ -1,19 +1,30 @@
 //! Personal data: encrypted under its subject's key on the way into the log, and erased by
 //! destroying that key.
 //!
-//! Each erasure is an event in one stream. Whatever holds keys or plain text notes how many there
-//! had been, and looks at the log again before it is used, which is how other processes learn of it.
+//! Each erasure is an event in one stream. Whatever holds keys or plain text notes the last one
+//! it knew of, and looks at the log again before it is used, which is how other processes learn of it.
 
 mod cipher;
+mod exposure;
 mod fields;
+mod fingerprint;
+mod forget;
 mod keyring;
 mod master;
+mod reach;
 pub(crate) mod value;
 
 use annal_core::{Append, Event, OwnedEvent, Page, Read, Result};
 
-pub(crate) use self::{fields::check, keyring::Vault};
-pub use self::{master::MasterKey, value::Personal};
+pub(crate) use self::{
+    exposure::Exposure, fields::check, fingerprint::recognise_retry, keyring::Vault,
+    master::Masters, reach::Reach,
+};
+pub use self::{
+    forget::{Erasure, SubjectForgotten},
+    master::MasterKey,
+    value::Personal,
+};
 use crate::Store;
 
 #[cfg(feature = "import")]
@@ -45,8 +56,22 @@ impl Store {
 
     /// Puts personal fields in their stored form. Their keys are on disk when this returns.
     pub(crate) async fn encrypt(&self, chain: &mut [Append]) -> Result<()> {
+        self.encrypt_with(chain, |_, _| Ok(())).await
+    }
+
+    /// The same for commands, whose requests may hold personal values too.
+    pub(crate) async fn encrypt_commands(&self, chain: &mut [Append]) -> Result<()> {
+        self.encrypt_with(chain, fingerprint::hide).await
+    }
+
+    async fn encrypt_with(
+        &self,
+        chain: &mut [Append],
+        also: fn(&mut Append, &keyring::Rings) -> Result<()>,
+    ) -> Result<()> {
         if chain.iter().flat_map(|append| &append.events).any(|event| !event.personal.is_empty()) {
-            Box::pin(fields::encrypt(self, chain)).await?;
+            let rings = Box::pin(fields::encrypt(self, chain)).await?;
+            chain.iter_mut().try_for_each(|append| also(append, &rings))?;
         }
         Ok(())
     }

@@ -11,8 +11,9 @@ use super::{
     lane::{Lane, Role},
 };
 use crate::{
-    Failure,
+    ConsumerKind, Failure,
     consumer::{Lease, Remedy, Session, TICK, Work},
+    personal::Reach,
 };
 
 /// How often to look at a live generation that another process feeds.
@@ -25,6 +26,9 @@ struct Edition {
     /// A hash of the query with the version or, failing that, with the build.
     code: String,
     rebuild: u64,
+    /// The position of the last erasure that it was folded anew for.
+    #[serde(default)]
+    erasure: u64,
 }
 
 impl Edition {
@@ -42,12 +46,17 @@ pub(super) struct Generations {
     projection: Projection,
     projector: Arc<dyn Projector>,
     code: String,
+    reach: Arc<Reach>,
     /// The generation that was live when this process started, which it is there to replace.
     inherited: Option<u64>,
 }
 
 impl Generations {
-    pub async fn new(projection: Projection, projector: Arc<dyn Projector>) -> Result<Self> {
+    pub async fn new(
+        projection: Projection,
+        kind: ConsumerKind,
+        projector: Arc<dyn Projector>,
+    ) -> Result<Self> {
         let Projection { name, query, version, shape } = &projection;
         let author = match version {
             Some(version) => format!("version {version}"),
@@ -56,12 +65,18 @@ impl Generations {
         let described = serde_json::json!([author, query.items, query.system, shape]).to_string();
         let code = blake3::hash(described.as_bytes()).to_hex().chars().take(32).collect();
         let inherited = projector.sink().live(name).await?.map(|live| live.id);
-        Ok(Self { projection, projector, code, inherited })
+        let reach = Arc::new(Reach::new(kind, query));
+        Ok(Self { projection, projector, code, reach, inherited })
     }
 
     fn wanted(&self, session: &Session) -> Edition {
         let (version, code) = (self.projection.version, self.code.clone());
-        Edition { version, code, rebuild: session.orders.value.rebuild }
+        Edition {
+            version,
+            code,
+            rebuild: session.orders.value.rebuild,
+            erasure: self.reach.refolded_for(),
+        }
     }
 
     fn scope_of(&self, code: &str) -> String {
@@ -82,6 +97,10 @@ impl Generations {
             );
             sink.discard(session.name(), id).await?;
             live = None;
+        }
+        self.reach.look(&session.store, None).await?;
+        if let Some(live) = &live {
+            self.reach.purge(sink, session.name(), live.checkpoint.position).await?;
         }
         session.publish(|progress| {
             progress.report.position = live.as_ref().map_or(0, |live| live.checkpoint.position);
@@ -111,14 +130,18 @@ impl Generations {
         edition: &Edition,
         role: Role,
     ) -> Result<Lane<'a>> {
-        Lane::open(session, &self.projection.query, &*self.projector, &edition.to_text()?, role)
-            .await
+        let (query, text) = (&self.projection.query, edition.to_text()?);
+        let mut lane = Lane::open(session, query, &*self.projector, &text, role).await?;
+        lane.erasures = Some((&*self.reach, edition.erasure));
+        Ok(lane)
     }
 
     /// Builds the wanted generation beside `live` and switches to it, unless told to stop first.
     async fn rebuild(&self, session: &Session, live: Option<Generation>) -> Result<(), Failure> {
-        let mut next = self.lane(session, &self.wanted(session), Role::Rebuilding).await?;
-        let is_ours = live.as_ref().is_some_and(|live| Edition::of(live).code == self.code);
+        let wanted = self.wanted(session);
+        let mut next = self.lane(session, &wanted, Role::Rebuilding).await?;
+        let is_ours = (live.as_ref().map(Edition::of))
+            .is_some_and(|live| live.code == wanted.code && live.erasure == wanted.erasure);
         let build = async {
             match next.catch_up(u64::MAX).await {
                 // The rows in service are sound, and must not stop for a rebuild that cannot finish.
@@ -172,15 +195,20 @@ impl Work for Generations {
         self.scope_of(&self.code)
     }
 
+    fn reach(&self) -> Option<Arc<Reach>> {
+        Some(self.reach.clone())
+    }
+
     async fn observe(&self, session: &Session) -> Result<(), Failure> {
         self.look(session).await?;
         Ok(())
     }
 
     async fn run(&self, session: &Session) -> Result<(), Failure> {
-        let wanted = self.wanted(session);
         while !session.is_stopping() {
-            match self.look(session).await? {
+            let live = self.look(session).await?;
+            let wanted = self.wanted(session);
+            match live {
                 Some(live) if Edition::of(&live) == wanted => {
                     session.publish(|progress| progress.report.rebuilt_to = None);
                     let mut lane = self.lane(session, &wanted, Role::Live).await?;

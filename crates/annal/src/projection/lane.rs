@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use annal_core::{Batch, Checkpoint, Error, Mark, Query, Read, Result, sink::Claim};
+use annal_core::{Batch, Checkpoint, Conflict, Error, Mark, Query, Read, Result, sink::Claim};
 
 use super::{Fold, Projector};
 use crate::{
     Failure,
     consumer::{CrashWatch, Session},
+    personal::Reach,
 };
 
 /// The most work that a kill can undo, and the longest that others wait for the sink.
@@ -39,6 +40,8 @@ pub(super) struct Lane<'a> {
     committed_at: Instant,
     /// Where the append begins whose event failed.
     failed_append: Option<u64>,
+    /// The erasures to heed, and the last one that the generation was folded anew for.
+    pub erasures: Option<(&'a Reach, u64)>,
 }
 
 impl<'a> Lane<'a> {
@@ -78,6 +81,7 @@ impl<'a> Lane<'a> {
             has_changes: false,
             committed_at: Instant::now(),
             failed_append: None,
+            erasures: None,
         })
     }
 
@@ -135,6 +139,13 @@ impl<'a> Lane<'a> {
         let mut read = Read { after, before, history, ..Read::new(self.query.clone()) };
         loop {
             let page = self.session.store.read_page(&read).await?;
+            if let Some((reach, refolded_for)) = self.erasures {
+                reach.look(&self.session.store, Some(page.head)).await?;
+                if reach.refolded_for() != refolded_for {
+                    let consumer = self.session.name().to_owned();
+                    return Err(Error::from(Conflict::Fenced { consumer }).into());
+                }
+            }
             read.advance(&page);
             if let Err(failure) = self.apply(&page.events).await {
                 let mark = failure.event.as_ref().map(|event| event.mark);
@@ -187,6 +198,9 @@ impl<'a> Lane<'a> {
         if self.seen != self.claim.checkpoint {
             self.fold.commit(&self.claim, self.seen).await?;
             self.claim.checkpoint = self.seen;
+        }
+        if let (Some((reach, _)), Role::Live | Role::Retiring) = (self.erasures, self.role) {
+            reach.purge(self.projector.sink(), self.session.name(), self.seen.position).await?;
         }
         (self.has_changes, self.committed_at) = (false, Instant::now());
         self.publish();

@@ -139,7 +139,7 @@ impl PostgresView {
         &self,
         query: impl for<'a> Fn(&'a Client) -> BoxFuture<'a, Result<T, tokio_postgres::Error>>,
     ) -> Result<T> {
-        self.wait_for(self.position).await?;
+        self.wait_to_answer(self.position).await?;
         let live =
             async || Ok::<_, Error>(self.tables.live(self.name()).await?.map(|live| live.id));
         let mut was_built = self.changes().borrow().is_current;

@@ -93,7 +93,7 @@ impl<V: KeyedView> View<V> {
     }
 
     async fn select(&self, selection: &Selection) -> Result<(Texts, Vec<(String, V)>)> {
-        self.wait_for(self.position).await?;
+        self.wait_to_answer(self.position).await?;
         if let Some(found) = self.sink.select(V::NAME, selection).await?
             && let Ok(rows) = decode_rows(&found.rows)
         {

@@ -62,7 +62,7 @@ impl<'a, B: Boundary> Runner<'a, B> {
 
         let (mut chain, answers) = self.decide(seen);
         let sent = chain.len();
-        let outcomes = match self.store.encrypt(&mut chain).await {
+        let outcomes = match self.store.encrypt_commands(&mut chain).await {
             Ok(()) => self.store.backend().append_chain(chain).await,
             Err(error) => vec![Err(error)],
         };

@@ -7,7 +7,7 @@ use std::{
 
 use annal_core::{Batch, Checkpoint, Error, Event, Result, Timestamp};
 
-use crate::{Aggregate, Stamp, Store, schema::TypedQuery};
+use crate::{Aggregate, Stamp, Store, personal::Exposure, schema::TypedQuery};
 
 /// State, and where in the log it stands.
 #[derive(Clone, Default)]
@@ -21,6 +21,8 @@ pub struct Folded<A> {
     pub is_ahead: bool,
     /// How much data went into it, which bounds how much it can have grown.
     pub folded_bytes: u64,
+    /// Whose personal data went into it.
+    pub exposure: Exposure,
 }
 
 /// Which events to fold: those within all the bounds.
@@ -77,6 +79,7 @@ impl<A: Aggregate> Folded<A> {
                 && as_of.occurred_by.is_none_or(|by| event.occurred_at() <= by)
             {
                 apply(state, query, event)?;
+                event.personal().for_each(|(_, subject)| self.exposure.note(subject));
                 (self.version, self.checkpoint) = (*version, event.checkpoint());
                 self.folded_bytes += event.data().len() as u64;
             }

@@ -2,7 +2,8 @@
 //!
 //! A cell's key is `snapshot/TYPE/SOURCE/SLOT`, and its value is a [`Header`], a line break and the
 //! state, both as JSON. The two slots are written in turn, so that a retried command finds a
-//! snapshot from before it even when a newer one has just been taken.
+//! snapshot from before it even when a newer one has just been taken. State that folded personal
+//! data is encrypted under its subjects' keys.
 
 use std::{
     any::{TypeId, type_name},
@@ -18,7 +19,10 @@ use serde::{Deserialize, Serialize};
 use tokio::{runtime::Handle, sync::Semaphore};
 
 use super::{AsOf, Folded};
-use crate::{Aggregate, Store, build};
+use crate::{
+    Aggregate, Store, build,
+    personal::{Exposure, Masters},
+};
 
 const FORMAT: u32 = 1;
 const SLOTS: u64 = 2;
@@ -74,6 +78,8 @@ struct Header {
     code: String,
     version: u64,
     checkpoint: Checkpoint,
+    /// Whose personal data it folded.
+    subjects: Vec<String>,
 }
 
 /// Changes whenever `A` might fold differently.
@@ -100,7 +106,7 @@ fn source_prefix<A>(source: &str) -> String {
 fn open<'a>(cell: &'a Cell, code: &str) -> Option<(Header, &'a [u8])> {
     let (header, state) = cell.value.split_at(cell.value.iter().position(|&byte| byte == b'\n')?);
     let header: Header = serde_json::from_slice(header).ok()?;
-    (header.format == FORMAT && header.code == code).then_some((header, state))
+    (header.format == FORMAT && header.code == code).then_some((header, state.get(1..)?))
 }
 
 /// The newest snapshot of `source` that this code made and `as_of` allows.
@@ -119,32 +125,46 @@ pub(super) async fn find<A: Aggregate>(
             swept.insert(TypeId::of::<A>());
         }
     }
-    let decoded = usable.into_iter().filter_map(|(Header { version, checkpoint, .. }, json)| {
-        let state = Arc::new(serde_json::from_slice(json).ok()?);
-        Some(Folded {
-            state,
-            version,
-            checkpoint,
-            is_ahead: false,
-            folded_bytes: json.len() as u64,
-        })
-    });
-    decoded.filter(|folded| as_of.allows(folded)).max_by_key(|folded| folded.version)
+    let mut decoded = Vec::new();
+    for (Header { version, checkpoint, subjects, .. }, stored) in usable {
+        if let Some((exposure, json)) = Exposure::open(store, &subjects, stored).await
+            && let Ok(state) = serde_json::from_slice(&json).map(Arc::new)
+        {
+            let folded_bytes = json.len() as u64;
+            decoded.push(Folded {
+                state,
+                version,
+                checkpoint,
+                is_ahead: false,
+                folded_bytes,
+                exposure,
+            });
+        }
+    }
+    decoded.into_iter().filter(|folded| as_of.allows(folded)).max_by_key(|folded| folded.version)
 }
 
 /// Has a snapshot written in the background, unless too many are under way.
 pub(super) fn take<A: Aggregate>(store: &Store, source: &str, folded: &Folded<A>) -> bool {
-    let start = |backend| write(backend, source.to_owned(), folded.clone());
+    let start =
+        |backend| write(backend, store.vault().masters(), source.to_owned(), folded.clone());
     store.commands().snapshots.spawn::<A, _>(store, start)
 }
 
 async fn write<A: Aggregate>(
     backend: Weak<dyn Backend>,
+    masters: Result<Masters>,
     source: String,
     folded: Folded<A>,
 ) -> Result<()> {
-    let Folded { state, version, checkpoint, .. } = folded;
-    let invalid = |cause| Error::invalid("state", cause);
+    let Folded { state, version, checkpoint, exposure, .. } = folded;
+    // The cause could quote the state, and this error is logged.
+    let subjects = exposure.subjects();
+    let is_personal = !subjects.is_empty();
+    let invalid = |cause: serde_json::Error| match is_personal {
+        true => Error::invalid("state", "does not survive serialising"),
+        false => Error::invalid("state", cause),
+    };
     let json = serde_json::to_vec(&*state).map_err(invalid)?;
     if serde_json::from_slice::<A>(&json).map_err(invalid)? != *state {
         return Err(Error::invalid(
@@ -152,12 +172,13 @@ async fn write<A: Aggregate>(
             "is not the same after serialising; is a field skipped?",
         ));
     }
-    let header = Header { format: FORMAT, code: code::<A>(), version, checkpoint };
-    let value = [serde_json::to_vec(&header).map_err(invalid)?, json].join(&b'\n');
+    let header = Header { format: FORMAT, code: code::<A>(), version, checkpoint, subjects };
+    let Some(backend) = backend.upgrade() else { return Ok(()) };
+    let Some(stored) = exposure.seal(&*backend, &masters, json).await? else { return Ok(()) };
+    let value = [serde_json::to_vec(&header).map_err(invalid)?, stored].join(&b'\n');
     let slot = version.checked_div(A::SNAPSHOT_EVERY).unwrap_or(0) % SLOTS;
     let cell =
         CellWrite::set(format!("{}{slot}", source_prefix::<A>(&source)), value, CellGuard::Any);
-    let Some(backend) = backend.upgrade() else { return Ok(()) };
     backend.cells().write(Disposable, vec![cell]).await.map(drop)
 }
 

@@ -103,6 +103,7 @@ impl<A: Aggregate> Source<A> {
         if seen.version > 0 {
             conditions.push(Condition::History(seen.checkpoint));
         }
+        seen.exposure.guard(conditions);
     }
 
     /// The state that a replay gives, got from the nearest one that the log still bears out.
@@ -134,12 +135,18 @@ impl<A: Aggregate> Source<A> {
             kept.latest.iter().chain(&kept.past).find(|folded| as_of.allows(folded)).cloned()
         };
         match self.fold_from(start.unwrap_or_default(), store, query, as_of).await {
-            Err(Error::Conflict(Conflict::History(_))) => {
-                *self.kept.lock() = Kept::default();
-                self.fold_from(Folded::default(), store, query, as_of).await
+            Err(Error::Conflict(Conflict::History(_))) => {}
+            answer => {
+                let mut folded = answer?;
+                if folded.exposure.still_holds(&**store.backend()).await? {
+                    return Ok(folded);
+                }
             }
-            answer => answer,
         }
+        // The history has changed, or one of its subjects is forgotten.
+        *self.kept.lock() = Kept::default();
+        store.vault().notice_erasures(store).await?;
+        self.fold_from(Folded::default(), store, query, as_of).await
     }
 
     async fn fold_from(
@@ -149,6 +156,7 @@ impl<A: Aggregate> Source<A> {
         query: &TypedQuery<A::Event>,
         as_of: AsOf,
     ) -> Result<Folded<A>> {
+        start.exposure.prepare(store);
         // Most states are a short read away, and looking for a snapshot would double the cost.
         if A::SNAPSHOT_EVERY > 0 {
             let nearby = Read {

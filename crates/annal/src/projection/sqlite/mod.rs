@@ -2,6 +2,7 @@
 
 mod catalog;
 mod copy;
+mod purge;
 mod rows;
 mod sql_view;
 mod tables;

@@ -46,6 +46,10 @@ impl Sink for Sqlite {
         let projection = projection.to_owned();
         self.restructure(move |sql| catalog::discard(sql, &projection, generation)).await
     }
+
+    async fn purge(&self, projection: &str, mended_for: Option<u64>) -> Result<()> {
+        self.clear_traces(projection, mended_for).await
+    }
 }
 
 #[async_trait]

@@ -76,7 +76,7 @@ impl SqlView {
         &self,
         query: impl Fn(&Connection) -> rusqlite::Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
-        self.wait_for(self.position).await?;
+        self.wait_to_answer(self.position).await?;
         let (query, was_built) = (Arc::new(query), self.changes().borrow().is_current);
         let attempt = || {
             let query = query.clone();

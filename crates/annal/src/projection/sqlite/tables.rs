@@ -144,6 +144,11 @@ impl Sink for Tables {
         self.staging.lock().take_if(|(id, _)| *id == generation);
         self.sweep(projection).await
     }
+
+    async fn purge(&self, projection: &str, mended_for: Option<u64>) -> Result<()> {
+        self.sweep(projection).await?;
+        self.database.purge(projection, mended_for).await
+    }
 }
 
 #[async_trait]

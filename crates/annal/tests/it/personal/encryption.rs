@@ -157,3 +157,22 @@ async fn a_changed_or_unencrypted_field_is_damage() -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(feature = "json-schema")]
+#[test]
+fn a_personal_fields_schema_allows_the_forgotten_value() {
+    let schema = schemars::schema_for!(Personal<bool>).to_value();
+    let expected = serde_json::json!([{"type": "boolean"}, {"const": {"$forgotten": true}}]);
+    assert_eq!(schema["anyOf"], expected);
+}
+
+#[cfg(feature = "export")]
+#[tokio::test]
+async fn a_full_export_holds_only_the_stored_form() -> Result<()> {
+    let store = Store::open("memory:").await?;
+    store.append(named("ann", NAME)).await?;
+    let mut export = annal::export::Export::full(&store).await?;
+    let line = String::from_utf8_lossy(export.next().await?.unwrap());
+    assert!(line.contains("$encrypted") && !line.contains(NAME), "{line}");
+    Ok(())
+}

@@ -1,6 +1,8 @@
 //! Personal data: its encryption, its keys and its erasure.
 
+mod consumers;
 mod encryption;
+mod forgetting;
 mod keys;
 
 use std::{
@@ -12,6 +14,7 @@ use annal::{Aggregate, Event, NewEvent, Personal, Query, Reader, Result, Store};
 use serde::{Deserialize, Serialize};
 
 const NAME: &str = "Annabel Quixotic";
+const FORGOTTEN: &str = r#"{"name":{"$forgotten":true}}"#;
 
 #[derive(Event, Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum AccountEvent {
