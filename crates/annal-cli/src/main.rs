@@ -38,8 +38,8 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 conflict.";
 #[tokio::main]
 async fn main() -> ExitCode {
     let Arguments { store, command } = Arguments::parse();
-    // Its report has them as notices.
-    if !matches!(command, Command::Verify(_)) {
+    // One has them in its report, and the other in its log.
+    if !matches!(command, Command::Verify(_) | Command::Serve(_)) {
         output::show_warnings();
     }
     match command.run(store.as_os_str()).await {

@@ -37,6 +37,12 @@ impl KeyFile {
         Ok(SigningKey::from_pem(&read_text(&path)?)?)
     }
 
+    /// The key that is named, or else the default one if it has been made.
+    pub fn load_if_any(&self) -> Outcome<Option<SigningKey>> {
+        let exists = self.signing_key.is_some() || self.path().is_ok_and(|path| path.exists());
+        exists.then(|| self.load()).transpose()
+    }
+
     pub fn create(&self) -> Outcome<SigningKey> {
         let (path, key) = (self.path()?, SigningKey::generate()?);
         if path == Path::new("-") {

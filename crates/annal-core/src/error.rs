@@ -83,6 +83,8 @@ pub enum Problem {
     Reused,
     /// What the request names does not exist.
     NotFound,
+    /// A server does not accept the caller's token, or the token does not allow this.
+    Denied,
 }
 
 impl Error {

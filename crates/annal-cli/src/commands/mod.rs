@@ -14,9 +14,11 @@ mod read;
 mod rebuild;
 mod seal;
 mod seal_key;
+mod serve;
 mod sql;
 mod stats;
 mod streams;
+mod token;
 mod verify;
 mod verify_proof;
 
@@ -45,6 +47,8 @@ pub enum Command {
     SealKey(seal_key::SealKey),
     Prove(prove::Prove),
     VerifyProof(verify_proof::VerifyProof),
+    Serve(serve::Serve),
+    Token(token::Token),
 }
 
 impl Command {
@@ -69,6 +73,8 @@ impl Command {
             Self::SealKey(command) => command.run(),
             Self::Prove(command) => command.run(location).await,
             Self::VerifyProof(command) => command.run(),
+            Self::Serve(command) => command.run(location).await,
+            Self::Token(command) => command.run(location).await,
         }
     }
 }

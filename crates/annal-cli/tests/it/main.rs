@@ -12,5 +12,6 @@ mod postgres;
 mod read;
 mod sandbox;
 mod seals;
+mod serve;
 mod sql;
 mod stores;

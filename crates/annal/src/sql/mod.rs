@@ -39,6 +39,7 @@ impl Store {
             time_limit: None,
             categories: None,
             system: false,
+            encrypted: false,
             progress: None,
         }
     }
@@ -53,6 +54,7 @@ pub struct Sql {
     time_limit: Option<Duration>,
     categories: Option<Vec<String>>,
     system: bool,
+    encrypted: bool,
     progress: Option<Box<dyn Fn(u64) + Send + Sync>>,
 }
 
@@ -78,6 +80,12 @@ impl Sql {
     /// Puts Annal's own streams in the table.
     pub fn with_system(mut self) -> Self {
         self.system = true;
+        self
+    }
+
+    /// Leaves personal fields as they are stored, as [`Reader::encrypted`](crate::Reader::encrypted) does.
+    pub fn encrypted(mut self) -> Self {
+        self.encrypted = true;
         self
     }
 

@@ -183,6 +183,9 @@ pub(super) async fn read(
         return Ok(None);
     }
     let mut reader = scope.request.store.read(query).resume(scope.head);
+    if scope.request.encrypted {
+        reader = reader.encrypted();
+    }
     reader = reader.after(positions.first - 1).before(positions.last + 1);
     if by_version {
         reader = reader.from_match(if backwards { versions.last } else { versions.first });

@@ -43,6 +43,12 @@ impl Store {
                 _ => annal_postgres::Postgres::open(url).await?,
             })));
         }
+        #[cfg(feature = "remote")]
+        if let Some(url) = location.to_str()
+            && (url.starts_with("http://") || url.starts_with("https://"))
+        {
+            return Ok(Self::on(Arc::new(annal_remote::Remote::open(url).await?)));
+        }
         // The rest of a URL may hold a password, so only its scheme is repeated.
         if let Some((scheme, _)) = location.to_string_lossy().split_once("://") {
             return Err(Error::invalid(

@@ -1,0 +1,95 @@
+use std::{ffi::OsStr, io::IsTerminal, path::PathBuf, sync::Arc, time::Duration};
+
+use annal::Store;
+use annal_server::{Limits, Options, Server, Tls};
+use tracing_subscriber::filter::LevelFilter;
+
+use crate::{
+    failure::{Failure, Outcome},
+    sealing::KeyFile,
+};
+
+/// Open files that connections must leave for the store.
+const RESERVED_FILES: u64 = 512;
+
+/// Serve the store over HTTP until SIGTERM or Ctrl-C
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  annal serve
+  annal serve --listen 0.0.0.0:2113 --tls-cert cert.pem --tls-key key.pem")]
+pub struct Serve {
+    /// The host and port; any but a loopback address needs `annal token create` first
+    #[arg(long, value_name = "ADDRESS", env = "ANNAL_LISTEN")]
+    #[arg(default_value_t = Options::default().listen)]
+    listen: String,
+    /// Serve HTTPS, with the certificate chain in this PEM file
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The PEM file with the certificate's private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    key: KeyFile,
+    /// The most open connections
+    #[arg(long, value_name = "N", default_value_t = Limits::default().connections)]
+    max_connections: usize,
+    /// The most open subscriptions
+    #[arg(long, value_name = "N", default_value_t = Limits::default().subscriptions)]
+    max_subscriptions: usize,
+    /// The longest that a read or SQL query may take
+    #[arg(long, value_name = "SECONDS", default_value_t = Limits::default().query_time.as_secs())]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    query_timeout: u64,
+    /// What to log: error, warn, info, or debug for every request
+    #[arg(long, value_name = "LEVEL", env = "ANNAL_LOG", default_value = "info")]
+    log: LevelFilter,
+}
+
+impl Serve {
+    pub async fn run(self, location: &OsStr) -> Outcome {
+        let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(self.log);
+        match std::io::stderr().is_terminal() {
+            true => log.with_target(false).init(),
+            false => log.json().flatten_event(true).init(),
+        }
+        let failed = |cause: std::io::Error| Failure::Failed(cause.to_string());
+        let stop = stop_signal().map_err(failed)?;
+        let wanted_files = (self.max_connections as u64).saturating_add(RESERVED_FILES);
+        let files = rlimit::increase_nofile_limit(wanted_files).map_err(failed)?;
+        let room = usize::try_from(files - RESERVED_FILES.min(files / 2)).unwrap_or(usize::MAX);
+        let limits = Limits {
+            connections: self.max_connections.min(room),
+            subscriptions: self.max_subscriptions,
+            query_time: Duration::from_secs(self.query_timeout),
+            ..Limits::default()
+        };
+        let tls =
+            self.tls_cert.zip(self.tls_key).map(|(certificate, key)| Tls { certificate, key });
+
+        let signing_key = self.key.load_if_any()?.map(Arc::new);
+        let options = Options { listen: self.listen, tls, signing_key, limits };
+
+        let store = Store::open(location).await?;
+        Server::bind(store.clone(), options).await?.run(stop).await;
+        Ok(store.close().await?)
+    }
+}
+
+/// Listens from now on, so that a signal just after the start is not missed.
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(async { _ = tokio::signal::ctrl_c().await })
+}

@@ -1,0 +1,136 @@
+//! One connection: TLS or not, HTTP/1 or HTTP/2.
+
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use axum::{Router, http::header::CONNECTION};
+use hyper::service::{Service as _, service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto::Builder,
+    service::TowerToHyperService,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    service::{Quota, Service},
+    socket::Socket,
+};
+
+/// A request's line and headers, and also what waits to be sent to a client that is not reading.
+const BUFFER_BYTES: usize = 128 << 10;
+const HTTP2_STREAMS: u32 = 1024;
+/// How many connections past the limit are told so at a time. Any more are just closed.
+const APOLOGIES: usize = 64;
+const APOLOGY_TIME: Duration = Duration::from_secs(2);
+/// How long a connection may stand still once the server is stopping.
+const LAST_IDLE_TIME: Duration = Duration::from_millis(500);
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+pub(crate) struct Connections {
+    service: Arc<Service>,
+    router: Router,
+    tls: Option<TlsAcceptor>,
+    http: Builder<TokioExecutor>,
+    apologies: Quota,
+}
+
+impl Connections {
+    pub fn new(service: Arc<Service>, router: Router, tls: Option<TlsAcceptor>) -> Self {
+        let mut http = Builder::new(TokioExecutor::new());
+        (http.http1().timer(TokioTimer::new()))
+            .header_read_timeout(service.limits.idle_time)
+            .max_buf_size(BUFFER_BYTES);
+        (http.http2().timer(TokioTimer::new()))
+            .max_concurrent_streams(HTTP2_STREAMS)
+            .max_header_list_size(BUFFER_BYTES as u32)
+            .max_send_buf_size(BUFFER_BYTES)
+            .keep_alive_interval(service.limits.idle_time / 2)
+            .keep_alive_timeout(service.limits.idle_time);
+        Self { service, router, tls, http, apologies: Quota::new(APOLOGIES, "apologies") }
+    }
+
+    pub async fn serve(self: Arc<Self>, stream: TcpStream) {
+        match self.service.connections.take(1) {
+            Ok(_place) => self.converse(stream, self.router.clone()).await,
+            Err(busy) => {
+                let Ok(_place) = self.apologies.take(1) else { return };
+                let apologise = ([(CONNECTION, "close")], busy);
+                let router = Router::new().fallback(apologise);
+                _ = timeout(APOLOGY_TIME, self.converse(stream, router)).await;
+            }
+        }
+    }
+
+    async fn converse(&self, stream: TcpStream, router: Router) {
+        // Each request under way holds a clone of `working`.
+        let (has_moved, working) = (Arc::new(AtomicBool::new(false)), Arc::new(()));
+        let stopping = self.service.stopping.child_token();
+        let stands_still = async {
+            loop {
+                if timeout(self.service.limits.idle_time, stopping.cancelled()).await.is_ok() {
+                    sleep(LAST_IDLE_TIME).await;
+                }
+                if !has_moved.swap(false, Relaxed) && Arc::strong_count(&working) == 1 {
+                    return;
+                }
+            }
+        };
+        let exchange = async {
+            stream.set_nodelay(true)?;
+            let socket = Socket::new(stream, has_moved.clone());
+            match &self.tls {
+                Some(tls) => {
+                    let secured = timeout(self.service.limits.idle_time, tls.accept(socket));
+                    self.exchange(secured.await??, router, &working, &stopping).await
+                }
+                None => self.exchange(socket, router, &working, &stopping).await,
+            }
+        };
+        tokio::select! {
+            biased;
+            ended = exchange => if let Err(cause) = ended {
+                tracing::debug!(%cause, "a connection failed");
+            },
+            () = stands_still => tracing::debug!("closed a connection that stood still"),
+        }
+    }
+
+    async fn exchange(
+        &self,
+        socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        router: Router,
+        working: &Arc<()>,
+        stopping: &CancellationToken,
+    ) -> Result<(), Failure> {
+        let (router, working) = (TowerToHyperService::new(router), Arc::downgrade(working));
+        let answer = service_fn(move |request| {
+            let (working, response) = (working.upgrade(), router.call(request));
+            async move {
+                let _working = working;
+                response.await
+            }
+        });
+        let mut connection = pin!(self.http.serve_connection(TokioIo::new(socket), answer));
+        tokio::select! {
+            biased;
+            ended = &mut connection => return ended,
+            () = stopping.cancelled() => {}
+        }
+        connection.as_mut().graceful_shutdown();
+        connection.await
+    }
+}

@@ -1,0 +1,90 @@
+//! An application whose store is a URL.
+
+use annal::{Aggregate, Delivery, Event, KeyedView, Personal, Query, Reactor, Selection, Start};
+use annal_core::Durability::Disposable;
+use annal_server::{Grant, Right};
+use serde::{Deserialize, Serialize};
+
+use crate::support::{Served, soon, until};
+
+#[derive(Event, Serialize, Deserialize)]
+enum AccountEvent {
+    Opened {
+        id: u64,
+        #[event(personal = "customer-{id}")]
+        owner: Personal<String>,
+    },
+    Deposited {
+        cents: u64,
+    },
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Account {
+    owner: Option<Personal<String>>,
+    cents: u64,
+}
+
+impl Aggregate for Account {
+    type Event = AccountEvent;
+    const CATEGORY: &str = "account";
+
+    fn apply(&mut self, event: &AccountEvent) {
+        match event {
+            AccountEvent::Opened { owner, .. } => self.owner = Some(owner.clone()),
+            AccountEvent::Deposited { cents } => self.cents += cents,
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Row(Account);
+
+impl KeyedView for Row {
+    type Event = AccountEvent;
+    const NAME: &str = "accounts";
+
+    fn query() -> impl Into<Query> {
+        Query::category(Account::CATEGORY)
+    }
+
+    fn apply(&mut self, event: &AccountEvent, _: Event<'_>) {
+        self.0.apply(event);
+    }
+}
+
+fn owner(account: &Account) -> Option<&str> {
+    account.owner.as_ref()?.known().map(String::as_str)
+}
+
+#[tokio::test]
+async fn commands_snapshots_views_reactors_and_personal_fields_work_through_a_server() {
+    let served = Served::new().await;
+    let store = served.remote("bank", Grant::of([Right::Application])).await;
+    let operator = served.token("operator", Grant::of([Right::Admin])).await;
+    let view = store.view::<Row>().await.unwrap();
+    let (welcomes, mut welcomed) = tokio::sync::mpsc::unbounded_channel();
+    let welcome = move |event: AccountEvent, _: Delivery| {
+        if let AccountEvent::Opened { owner, .. } = event {
+            welcomes.send(owner.known().cloned()).unwrap();
+        }
+        async { Ok(()) }
+    };
+    let reactor = Reactor::new("welcomes", Query::types(["Opened"]), Start::Now);
+    let _reactor = reactor.start(&store, welcome).await.unwrap();
+
+    let accounts = store.aggregate::<Account>();
+    let opened = || AccountEvent::Opened { id: 7, owner: Personal::Known("Ann".to_owned()) };
+    accounts.decide("7", move |_| Ok(vec![opened()])).await.unwrap();
+    let deposits = || (0..1000).map(|_| AccountEvent::Deposited { cents: 2 }).collect::<Vec<_>>();
+    let done = accounts.decide("7", move |_| Ok(deposits())).await.unwrap();
+    assert_eq!((done.state.cents, owner(&done.state)), (2000, Some("Ann")));
+    assert_eq!(soon(welcomed.recv()).await.unwrap().unwrap(), "Ann");
+    let cells = served.store.backend().cells();
+    until(async || !cells.list(Disposable, "snapshot", "", 1).await.unwrap().is_empty()).await;
+
+    operator.post("/v1/consumers/accounts/rebuild", "").await.ok();
+    view.wait_for(done.position).await.unwrap();
+    let rows = view.list(Selection::all()).await.unwrap();
+    assert_eq!((rows[0].1.0.cents, owner(&rows[0].1.0)), (2000, Some("Ann")));
+}

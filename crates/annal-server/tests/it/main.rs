@@ -1,0 +1,23 @@
+//! A real server on loopback, used as its clients use it.
+
+#![allow(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "these are tests"
+)]
+
+mod access;
+mod api;
+mod application;
+mod consumers;
+mod limits;
+mod nginx;
+mod personal;
+mod protocols;
+mod questions;
+mod remote;
+mod rights;
+mod subscriptions;
+mod support;
