@@ -22,6 +22,7 @@ struct Bench {
     /// A folder on a real disk, which `bench/run` removes afterwards.
     scratch: PathBuf,
     stores: Option<Stores>,
+    servers: Option<Stores<workloads::served::AnnalServer>>,
     runtime: Runtime,
 }
 
@@ -40,13 +41,23 @@ fn main() -> Result<()> {
     if let Ok(job) = env::var(workloads::growth::child::JOB_VARIABLE) {
         return workloads::growth::child::run(&job);
     }
+    if let Ok(folder) = env::var(workloads::served::FOLDER_VARIABLE) {
+        return workloads::served::serve(&folder);
+    }
     let Some(options) = Options::parse(env::args().skip(1))? else {
         println!("{}", options::usage());
         return Ok(());
     };
     let scratch = env::var_os("BENCH_SCRATCH").context("start this with bench/run")?.into();
     let generator = Generator { seed: options.seed };
-    let mut bench = Bench { options, generator, scratch, stores: None, runtime: Runtime::new()? };
+    let mut bench = Bench {
+        options,
+        generator,
+        scratch,
+        stores: None,
+        servers: None,
+        runtime: Runtime::new()?,
+    };
 
     let mut printer = report::Printer::new(bench.options.json);
     for workload in bench.options.workloads.clone() {

@@ -58,8 +58,8 @@ impl UnusedStreams {
     }
 }
 
-pub struct Stores {
-    pub annal: Annal,
+pub struct Stores<A = Annal> {
+    pub annal: A,
     peers: Vec<Box<dyn Contender>>,
     /// Each contender's size on disk, just after the load.
     pub sizes_bytes: Vec<u64>,
@@ -73,23 +73,30 @@ pub struct Stores {
 impl Stores {
     pub fn load(bench: &Bench) -> Result<Self> {
         let (options, runtime) = (&bench.options, bench.runtime.handle());
+        let mut peers = Vec::new();
+        if !options.only_annal && options.workloads.iter().any(|workload| workload.embedded_peers) {
+            peers = bench_peers::create_all(&bench.scratch, runtime)?;
+        }
+        Self::filled(Annal::open(&bench.scratch.join("annal"), runtime)?, peers, bench.generator)
+    }
+}
+
+impl<A: Contender + 'static> Stores<A> {
+    pub fn filled(annal: A, peers: Vec<Box<dyn Contender>>, generator: Generator) -> Result<Self> {
         let mut stores = Self {
-            annal: Annal::open(&bench.scratch.join("annal"), runtime)?,
-            peers: Vec::new(),
+            annal,
+            peers,
             sizes_bytes: Vec::new(),
             streams: Arc::default(),
             log: Expected::default(),
             unused: UnusedStreams(LONG_STREAM + 1),
         };
-        if !options.only_annal && options.workloads.iter().any(|workload| workload.embedded_peers) {
-            stores.peers = bench_peers::create_all(&bench.scratch, runtime)?;
-        }
         eprintln!("Loading {EVENTS} events into each store");
-        stores.fill(bench.generator)?;
+        stores.fill(generator)?;
         stores.sizes_bytes =
             stores.all().map(|store| store.finish_load()).collect::<Result<_>>()?;
 
-        let stale = vec![vec![bench.generator.event(LONG_STREAM, 1).conditional()]];
+        let stale = vec![vec![generator.event(LONG_STREAM, 1).conditional()]];
         for store in stores.all() {
             let refused = store.append(&Arc::from([stale.clone()])).is_err();
             ensure!(refused, "{} took an append whose condition was false", store.name());

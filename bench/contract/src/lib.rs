@@ -41,3 +41,13 @@ pub fn disk_bytes(path: &Path) -> Result<u64> {
     }
     fs::read_dir(path)?.map(|entry| disk_bytes(&entry?.path())).sum()
 }
+
+/// A server's process, which is killed when this is dropped.
+pub struct Running(pub std::process::Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}

@@ -6,12 +6,14 @@ mod record;
 mod redb;
 mod sqlite;
 mod umadb;
+mod umadb_server;
 
 use std::{fs, path::Path};
 
 use anyhow::{Result, ensure};
 use bench_contract::{Contender, Digest, Event};
 use tokio::runtime::Handle;
+pub use umadb_server::UmaDbServer;
 
 use crate::committer::Committer;
 

@@ -9,6 +9,7 @@ mod import;
 mod personal;
 mod read;
 mod scan;
+pub mod served;
 mod slow_append;
 mod upcast;
 mod views;
@@ -42,6 +43,9 @@ pub static ALL: &[Workload] = &[
     alone("commands-hot", commands::one_account),
     alone("upcast", upcast::run),
     alone("personal", personal::run),
+    alone("remote-scan", served::scan),
+    alone("http-append-1", |bench, name| served::append(bench, name, LONE)),
+    alone("http-append-64", |bench, name| served::append(bench, name, MANY)),
     beside_peers("slow-append-1", |bench, name| slow_append::run(bench, name, LONE)),
     beside_peers("slow-append-64", |bench, name| slow_append::run(bench, name, MANY)),
     beside_peers("slow-append-batch", |bench, name| slow_append::run(bench, name, BATCH)),

@@ -1,5 +1,7 @@
 //! `scan`: the whole log, in order.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use bench_contract::{Contender, Depth};
 
@@ -7,12 +9,19 @@ use crate::{
     Bench,
     measure::timed,
     report::{Row, Unit},
-    stores::EVENTS,
+    stores::{EVENTS, Stores},
 };
 
 pub fn run(bench: &mut Bench, name: &str) -> Result<Vec<Row>> {
     let sample = bench.options.sample;
-    let stores = bench.stores()?;
+    compare(bench.stores()?, name, sample)
+}
+
+pub fn compare(
+    stores: &mut Stores<impl Contender + 'static>,
+    name: &str,
+    sample: Duration,
+) -> Result<Vec<Row>> {
     let log = stores.log;
     let scan = |store: &mut dyn Contender, depth| log.check("the log", store.scan(depth)?);
 
