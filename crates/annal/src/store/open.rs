@@ -22,8 +22,8 @@ impl Store {
         (&**self.backend() as &dyn std::any::Any).downcast_ref()
     }
 
-    /// Opens the store at `location`, and creates it if it is missing. That is a folder, `memory:`
-    /// or, with the feature `postgres`, a `postgres://` URL.
+    /// Opens the store at `location`, and creates it if it is missing. That is a folder, `memory:`,
+    /// a server's `http://` or `https://` URL or, with the feature `postgres`, a `postgres://` URL.
     pub async fn open(location: impl AsRef<OsStr>) -> Result<Self> {
         Self::open_for(location, Access::Write).await
     }
