@@ -186,12 +186,8 @@ impl Index {
             match part {
                 Part::Run(run) => {
                     let mut scan = Scan::from_end_of(run, start)?;
-                    while let Some(term) =
-                        scan.term().filter(|term| term.starts_with(prefix.bytes()))
-                    {
-                        if scan.totals().is_none() {
-                            scan = Scan::from_end_of(run, term)?;
-                        }
+                    while scan.term().is_some_and(|term| term.starts_with(prefix.bytes())) {
+                        scan.skip_to_last_chunk()?;
                         let (term, (events, _)) =
                             scan.term().zip(scan.totals()).ok_or(Fault::Index(run.first()))?;
                         if !count(term, events) {

@@ -100,3 +100,13 @@ fn wrong_bytes_behind_right_checksums_cause_no_panic() {
         assert!(used.is_ok(), "replay with ANNAL_SEEDS={seed}..{}", seed + 1);
     }
 }
+
+#[test]
+fn a_listing_ends_although_a_runs_terms_are_out_of_order() {
+    let (done, finished) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        edit_and_use(b"sa\0i");
+        done.send(())
+    });
+    finished.recv_timeout(std::time::Duration::from_secs(60)).expect("the listing never ended");
+}

@@ -1,5 +1,7 @@
 //! Going through a run's terms in order.
 
+use std::cmp::Reverse;
+
 use annal_core::bytes::Input;
 
 use super::{Entry, LEAF, Run};
@@ -28,6 +30,17 @@ impl<'a> Scan<'a> {
             scan.advance()?;
         }
         Ok(scan)
+    }
+
+    /// Goes to the last chunk of the term that it stands on.
+    pub fn skip_to_last_chunk(&mut self) -> Outcome<()> {
+        if self.totals().is_none() {
+            let place = |scan: &Self| (scan.next_block, Reverse(scan.entries.0.len()));
+            let found = Self::from_end_of(self.run, &self.term)?;
+            // Terms that are out of order could send a scan back, round and round.
+            *self = self.run.whole((place(&found) > place(self)).then_some(found))?;
+        }
+        Ok(())
     }
 
     fn from_block(run: &'a Run, next_block: usize) -> Outcome<Self> {
