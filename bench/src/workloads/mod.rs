@@ -1,6 +1,7 @@
 //! The workloads. To add one, write its file and give it a line in [`ALL`].
 
 mod append;
+mod backup;
 mod commands;
 mod disk;
 mod export_sql;
@@ -9,6 +10,7 @@ mod import;
 mod personal;
 mod read;
 mod scan;
+mod seal;
 pub mod served;
 mod slow_append;
 mod upcast;
@@ -36,6 +38,7 @@ pub static ALL: &[Workload] = &[
     beside_peers("scan", scan::run),
     alone("rebuild", views::rebuild),
     alone("view-delay", views::delay),
+    alone("seal", seal::run),
     beside_peers("append-1", |bench, name| append::run(bench, name, LONE, 1.15)),
     beside_peers("append-64", |bench, name| append::run(bench, name, MANY, 4.0)),
     beside_peers("append-batch", |bench, name| append::run(bench, name, BATCH, 2.5)),
@@ -51,6 +54,7 @@ pub static ALL: &[Workload] = &[
     beside_peers("slow-append-batch", |bench, name| slow_append::run(bench, name, BATCH)),
     alone("import", import::run),
     alone("export-sql", export_sql::run),
+    alone("backup", backup::run),
     alone("growth", growth::run),
 ];
 

@@ -6,6 +6,7 @@ mod filters;
 mod output;
 mod sealing;
 mod time;
+mod transfers;
 
 use std::{path::PathBuf, process::ExitCode};
 

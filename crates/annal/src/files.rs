@@ -26,6 +26,28 @@ pub(crate) fn draft_of(path: &Path) -> io::Result<NamedTempFile> {
     tempfile::Builder::new().prefix(&draft_prefix(path)).tempfile_in(folder)
 }
 
+/// Puts a finished draft in the place of whatever is at `path`, durably and in one step.
+pub(crate) fn replace(path: &Path, draft: NamedTempFile) -> io::Result<()> {
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    File::open(folder_of(path)?)?.sync_all()
+}
+
+/// Removes the drafts of `path` that killed processes left behind.
+pub(crate) fn remove_drafts(path: &Path) -> io::Result<()> {
+    let (folder, prefix) = (folder_of(path)?, draft_prefix(path));
+    let mut drafts = names_in(&folder)?.into_iter().filter(|name| name.starts_with(&prefix));
+    drafts.try_for_each(|name| fs::remove_file(folder.join(name)))
+}
+
+/// The names in a folder. One that does not exist has none.
+pub(crate) fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+    match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.map(|entry| Ok(entry?.file_name().display().to_string())).collect(),
+    }
+}
+
 /// Creates a folder and those above it, durably.
 pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
     let folder = std::path::absolute(folder)?;

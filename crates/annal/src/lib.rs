@@ -24,6 +24,7 @@ pub mod schema;
 pub mod sql;
 mod store;
 pub mod testkit;
+pub mod transfer;
 mod typed;
 
 pub use annal_core::sink::{self, Compare, Selection};
@@ -66,6 +67,8 @@ pub mod postgres {
 
 #[cfg(doctest)]
 mod docs {
+    #[doc = include_str!("../../../docs/backup.md")]
+    mod backup {}
     #[doc = include_str!("../../../README.md")]
     mod readme {}
     #[doc = include_str!("../../../docs/commands.md")]

@@ -1,8 +1,10 @@
 //! The commands, a file each.
 
 mod append;
+mod backup;
 mod completions;
 mod consumers;
+mod copy;
 mod export;
 mod forget;
 mod import;
@@ -12,6 +14,7 @@ mod parked;
 mod prove;
 mod read;
 mod rebuild;
+mod restore;
 mod seal;
 mod seal_key;
 mod serve;
@@ -43,6 +46,9 @@ pub enum Command {
     Consumers(consumers::Consumers),
     Rebuild(rebuild::Rebuild),
     Parked(parked::Parked),
+    Backup(backup::Backup),
+    Restore(restore::Restore),
+    Copy(copy::Copy),
     Seal(seal::Seal),
     SealKey(seal_key::SealKey),
     Prove(prove::Prove),
@@ -69,6 +75,9 @@ impl Command {
             Self::Consumers(command) => command.run(location).await,
             Self::Rebuild(command) => command.run(location).await,
             Self::Parked(command) => command.run(location).await,
+            Self::Backup(command) => command.run(location).await,
+            Self::Restore(command) => command.run(location).await,
+            Self::Copy(command) => command.run().await,
             Self::Seal(command) => command.run(location).await,
             Self::SealKey(command) => command.run(),
             Self::Prove(command) => command.run(location).await,

@@ -130,6 +130,17 @@ impl Keys {
         self.0.list(UNRECORDED, "", limit).await?.into_iter().map(read).collect()
     }
 
+    /// Adds another store's [`Self::unrecorded`] erasures, each a subject and its last key.
+    pub async fn put_unrecorded(&self, erasures: &[(String, KeyId)]) -> Result<()> {
+        let write = |(subject, key): &(String, KeyId)| {
+            CellWrite::set(format!("{UNRECORDED}{subject}"), key.0.to_le_bytes(), CellGuard::Any)
+        };
+        if !erasures.is_empty() {
+            self.0.write(erasures.iter().map(write).collect()).await?;
+        }
+        Ok(())
+    }
+
     /// Takes an erasure off that list, unless its subject has been forgotten again since.
     pub async fn recorded(&self, erasure: &Unrecorded) -> Result<()> {
         let key = format!("{UNRECORDED}{}", erasure.subject);

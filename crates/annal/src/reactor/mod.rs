@@ -5,6 +5,7 @@ mod delivery;
 mod dispatcher;
 mod group;
 pub(crate) mod ledger;
+pub(crate) mod relocate;
 mod window;
 
 use std::{sync::Arc, time::Duration};

@@ -14,6 +14,9 @@ pub enum Access {
     Write,
     /// Read, beside any writer. A missing store is an error.
     Read,
+    /// As `Write`, to be the target of a [`Transfer`](crate::transfer::Transfer). Only this opens
+    /// a store whose restore or copy is unfinished.
+    Fill,
 }
 
 impl Store {
@@ -30,7 +33,14 @@ impl Store {
 
     /// Opens the store at `location` for writing, or only for reading.
     pub async fn open_for(location: impl AsRef<OsStr>, access: Access) -> Result<Self> {
-        let location = location.as_ref();
+        let store = Self::connect(location.as_ref(), access).await?;
+        if access != Access::Fill {
+            store.refuse_unfinished().await?;
+        }
+        Ok(store)
+    }
+
+    async fn connect(location: &OsStr, access: Access) -> Result<Self> {
         if location == "memory:" {
             return Ok(Self::new(Arc::new(Memory::default()), None));
         }

@@ -14,4 +14,5 @@ mod reader;
 mod schema;
 #[cfg(feature = "sql")]
 mod sql;
+mod transfer;
 mod typed;

@@ -3,6 +3,7 @@
 mod failures;
 mod groups;
 mod kills;
+mod moves;
 mod reactors;
 mod rebuilds;
 mod schema_change;
@@ -76,7 +77,7 @@ async fn receive(store: &Store, stream: &str, units: i64) -> u64 {
     store.append(received(stream, units)).await.unwrap().position
 }
 
-async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
+pub async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
     let began = Instant::now();
     while !holds().await {
         assert!(began.elapsed() < Duration::from_secs(30), "it never came true");
@@ -87,10 +88,10 @@ async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
 const CHILD_FOLDER: &str = "ANNAL_TEST_CHILD_FOLDER";
 
 /// A second process that runs the calling test, in which [`folder_if_child`] gives the folder.
-struct ChildTest(Child);
+pub struct ChildTest(Child);
 
 impl ChildTest {
-    fn spawn(folder: &Path) -> Self {
+    pub fn spawn(folder: &Path) -> Self {
         let mut command = Command::new(env::current_exe().unwrap());
         command.args(["--exact", std::thread::current().name().unwrap()]);
         Self(command.env(CHILD_FOLDER, folder).stdout(Stdio::null()).spawn().unwrap())
@@ -105,7 +106,7 @@ impl Drop for ChildTest {
     }
 }
 
-fn folder_if_child() -> Option<PathBuf> {
+pub fn folder_if_child() -> Option<PathBuf> {
     env::var_os(CHILD_FOLDER).map(PathBuf::from)
 }
 
