@@ -42,7 +42,7 @@ impl Store {
     }
 
     fn new(backend: Arc<dyn Backend>, directory: Option<PathBuf>) -> Self {
-        let store = Self {
+        Self {
             shared: Arc::new(Shared {
                 backend,
                 directory,
@@ -50,11 +50,7 @@ impl Store {
                 roster: Roster::default(),
                 vault: Vault::default(),
             }),
-        };
-        if store.directory().is_some() {
-            store.serve_requests_to_forget();
         }
-        store
     }
 
     /// The backend, which takes any bytes, encrypts nothing, and lets Annal's own streams be written.

@@ -36,6 +36,10 @@ impl Store {
         let store = Self::connect(location.as_ref(), access).await?;
         if access != Access::Fill {
             store.refuse_unfinished().await?;
+            // In a store that is being filled, an event of its own would end the copy.
+            if store.directory().is_some() {
+                store.serve_requests_to_forget();
+            }
         }
         Ok(store)
     }

@@ -1,10 +1,10 @@
 //! The store that a transfer fills, and the cell that says so.
 
-use std::{fmt, future, mem};
+use std::{collections::HashSet, fmt, future, mem};
 
 use annal_core::{
-    Cell, CellGuard, CellWrite, Checkpoint, Conflict, Durability::Durable, Error, Mark, Replica,
-    Result, StoredEvent,
+    Cell, CellGuard, CellWrite, Checkpoint, Conflict, Durability::Durable, Error, Keys, Mark,
+    Replica, Result, StoredEvent, SubjectKeys,
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -123,13 +123,19 @@ impl<'a> Target<'a> {
 
     /// Adds keys and tombstones, and counts their subjects.
     pub async fn put_keys(&self, mut pages: Pages<KeyPage>) -> Result<u64> {
-        let (keys, mut subjects) = (self.store.keys(), 0);
+        let (keys, mut subjects, mut has_erased) = (self.store.keys(), 0, false);
         while let Some(page) = pages.try_next().await? {
             subjects += page.subjects();
             match page {
-                KeyPage::Subjects(records) => keys.put(&records).await?,
+                KeyPage::Subjects(records) => {
+                    has_erased = has_erased || erases(&keys, &records).await?;
+                    keys.put(&records).await?;
+                }
                 KeyPage::Unrecorded(erasures) => keys.put_unrecorded(&erasures).await?,
             }
+        }
+        if has_erased {
+            keys.purge().await?;
         }
         Ok(subjects)
     }
@@ -188,6 +194,20 @@ impl Store {
     async fn marker(&self) -> Result<Option<(Marker, u64)>> {
         parse_marker(self.backend().cells().get(Durable, MARKER_KEY).await?)
     }
+}
+
+/// Whether `records` destroy a key that `keys` still has.
+async fn erases(keys: &Keys, records: &[SubjectKeys]) -> Result<bool> {
+    let (mut subjects, mut tombstones) = (Vec::new(), HashSet::new());
+    for record in records {
+        for key in record.keys.iter().filter(|key| key.secret.is_none()) {
+            subjects.push(record.subject.as_str());
+            tombstones.insert(key.id);
+        }
+    }
+    let ours = keys.get(&subjects).await?;
+    let mut ours = ours.iter().flat_map(|record| &record.keys);
+    Ok(ours.any(|key| key.secret.is_some() && tombstones.contains(&key.id)))
 }
 
 fn parse_marker(cell: Option<Cell>) -> Result<Option<(Marker, u64)>> {

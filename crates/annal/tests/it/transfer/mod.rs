@@ -2,6 +2,7 @@
 
 mod backups;
 mod copies;
+mod erasures;
 mod transforms;
 
 use std::{collections::BTreeMap, path::Path};
