@@ -16,6 +16,7 @@ mod files;
 pub mod import;
 mod outbox;
 mod personal;
+mod process;
 mod projection;
 pub mod proof;
 mod reactor;
@@ -47,6 +48,7 @@ pub use outbox::{Outbox, SqliteOutbox};
 #[doc(hidden)]
 pub use personal::value::PersonalField as __PersonalField;
 pub use personal::{Erasure, MasterKey, Personal, SubjectForgotten};
+pub use process::{Process, ProcessManager, Step};
 pub use projection::{
     Check, Difference, Fold, KeyedView, Projection, Projector, SqlView, Sqlite, View, Watch,
 };
@@ -83,6 +85,8 @@ mod docs {
     #[cfg(feature = "postgres")]
     #[doc = include_str!("../../../docs/postgres.md")]
     mod postgres {}
+    #[doc = include_str!("../../../docs/processes.md")]
+    mod processes {}
     #[doc = include_str!("../../../docs/projections.md")]
     mod projections {}
     #[doc = include_str!("../../../docs/reactors.md")]

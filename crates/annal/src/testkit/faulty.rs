@@ -13,6 +13,8 @@ use parking_lot::Mutex;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Fault {
+    /// Nothing, so that the next fault meets a later append.
+    None,
     /// It is not stored, and its sender is told of a conflict.
     Conflict,
     /// This other append gets in just before it.
@@ -29,6 +31,8 @@ pub enum Fault {
 pub struct Faulty {
     inner: Arc<dyn Backend>,
     faults: Mutex<VecDeque<Fault>>,
+    /// The dice, and the share of appends that they spoil.
+    chance: Mutex<Option<(fastrand::Rng, f64)>>,
 }
 
 impl Default for Faulty {
@@ -40,7 +44,7 @@ impl Default for Faulty {
 impl Faulty {
     /// Wraps `inner`.
     pub fn new(inner: Arc<dyn Backend>) -> Self {
-        Self { inner, faults: Mutex::default() }
+        Self { inner, faults: Mutex::default(), chance: Mutex::default() }
     }
 
     /// Has the coming appends meet these faults, one each, after any that are still to be met.
@@ -48,18 +52,33 @@ impl Faulty {
         self.faults.lock().extend(faults);
     }
 
+    /// From now on, has `share` of the other appends, from 0 to 1, meet a conflict, an outage, a
+    /// lost request or a lost reply. The same seed gives the same series.
+    pub fn inject_at_random(&self, seed: u64, share: f64) {
+        *self.chance.lock() = Some((fastrand::Rng::with_seed(seed), share));
+    }
+
     /// How many faults are still to be met.
     pub fn pending(&self) -> usize {
         self.faults.lock().len()
+    }
+
+    fn next_fault(&self) -> Option<Fault> {
+        self.faults.lock().pop_front().or_else(|| {
+            let mut chance = self.chance.lock();
+            let (dice, share) = chance.as_mut()?;
+            let faults =
+                [Fault::Conflict, Fault::Unavailable, Fault::LostRequest, Fault::LostReply];
+            dice.choice(faults).filter(|_| dice.f64() < *share)
+        })
     }
 }
 
 #[async_trait]
 impl Backend for Faulty {
     async fn append_chain(&self, chain: Vec<Append>) -> Vec<Result<Receipt>> {
-        let fault = self.faults.lock().pop_front();
-        let error = match fault {
-            None => return self.inner.append_chain(chain).await,
+        let error = match self.next_fault() {
+            None | Some(Fault::None) => return self.inner.append_chain(chain).await,
             Some(Fault::Race(other)) => match self.inner.append(other).await {
                 Ok(_) => return self.inner.append_chain(chain).await,
                 Err(error) => Error::unavailable(format!("the injected race failed: {error}")),

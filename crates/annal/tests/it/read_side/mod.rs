@@ -4,6 +4,7 @@ mod failures;
 mod groups;
 mod kills;
 mod moves;
+mod processes;
 mod reactors;
 mod rebuilds;
 mod schema_change;
