@@ -20,3 +20,47 @@ fn an_administrator_runs_the_printed_migrations_and_the_role_then_appends() {
     assert!(sandbox.run(&format!("{store} read a")).done().contains("\"data\":700.00"));
     assert_eq!(sandbox.run(&format!("{store} migrations --from 1")).done(), "BEGIN;\nCOMMIT;\n");
 }
+
+#[test]
+fn eight_processes_that_open_one_empty_database_together_all_append() {
+    let (server, sandbox) = (Server::start(), Sandbox::new());
+    let line = ["--store", &server.url(), "append", "a", "Noted", "{}"];
+    let children: Vec<_> = (0..8).map(|_| sandbox.command(&line).spawn().unwrap()).collect();
+    for child in children {
+        let ended = child.wait_with_output().unwrap();
+        assert!(ended.status.success(), "{ended:?}");
+    }
+    let counts =
+        "SELECT (SELECT count(*) FROM annal.store_migrations), max(version) FROM annal.log";
+    assert_eq!(server.sql(counts), "1|8");
+}
+
+#[test]
+fn a_store_is_copied_there_and_back_with_its_seals_and_keys() {
+    let (server, sandbox) = (Server::start(), Sandbox::new());
+    let url = server.url();
+    let seal = |store: &str, file: &str| {
+        let sealed = sandbox.run(&format!("--store {store} seal"));
+        std::fs::write(sandbox.0.path().join(file), sealed.output).unwrap();
+    };
+    let keyed = r#"append a Named {"name":"Annabel"} --key once --personal /name=ann"#;
+    sandbox.run(keyed).lines();
+    sandbox.run("append b Paid 700.00 --tag red").done();
+    seal("annal-data", "first.seal");
+
+    assert_eq!(sandbox.run(&format!("copy annal-data {url}")).status, 0);
+    assert_eq!(sandbox.run(&format!("--store {url} {keyed}")).lines()[0]["duplicate"], true);
+    sandbox.run(&format!("--store {url} append b Paid 1.0 --expect 1")).done();
+    seal(&url, "second.seal");
+    assert_eq!(sandbox.run(&format!("copy {url} back")).status, 0);
+
+    let [there, back] = [&url, "back"].map(|store| {
+        for file in ["first.seal", "second.seal"] {
+            let verified = sandbox.run(&format!("--store {store} verify --seal {file}"));
+            assert_eq!(verified.status, 0, "{verified:?}");
+        }
+        sandbox.run(&format!("--store {store} read")).done()
+    });
+    assert!(there == back && back.contains("Annabel") && back.lines().count() == 3, "{back}");
+    assert!(!server.sql("TABLE annal.events").contains("Annabel"));
+}

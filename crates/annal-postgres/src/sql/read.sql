@@ -8,7 +8,7 @@ DECLARE
 BEGIN
     IF substr(name, 1, 1) = 's' THEN
         -- A stream's rows know their versions, so its row is found by halving.
-        SELECT max(last) INTO high FROM {schema}.terms WHERE term = name;
+        SELECT last INTO high FROM {schema}.terms WHERE term = name ORDER BY last DESC LIMIT 1;
         WHILE low < high LOOP
             SELECT last, version INTO listed FROM {schema}.terms
             WHERE term = name AND last > (low + high) / 2 ORDER BY last LIMIT 1;
@@ -36,7 +36,7 @@ CREATE FUNCTION {schema}.read(
     OUT envelopes bytea[]
 ) LANGUAGE plpgsql STABLE {pinned plans} AS $$
 DECLARE
-    is_run boolean := names IS NULL AND NOT backwards;
+    is_dense boolean;
     start bigint;
 BEGIN
     SELECT l.position, l.mark,
@@ -52,7 +52,7 @@ BEGIN
 
     -- Of each term's rows the first may hold 256 positions outside the range, and the last, if it
     -- is cut, 256 in the wrong order.
-    IF is_run THEN
+    IF names IS NULL AND NOT backwards THEN
         wanted := ARRAY(SELECT generate_series(after + 1, least(before - 1, after + most)));
     ELSIF names IS NULL THEN
         wanted := ARRAY(SELECT generate_series(before - 1, greatest(after + 1, before - most), -1));
@@ -60,8 +60,8 @@ BEGIN
         wanted := ARRAY(SELECT DISTINCT at FROM unnest(names) name, LATERAL (
             SELECT last - unnest(coalesce(back, '{0}')) AS at FROM (
                 SELECT last, back FROM {schema}.terms WHERE term = name AND last > after
-                    AND last <= coalesce((SELECT min(last) FROM {schema}.terms
-                        WHERE term = name AND last >= before), before)
+                    AND last <= coalesce((SELECT last FROM {schema}.terms
+                        WHERE term = name AND last >= before ORDER BY last LIMIT 1), before)
                 ORDER BY last DESC LIMIT most + 1
             ) listed ORDER BY last DESC LIMIT most + 512
         ) found WHERE at > after AND at < before ORDER BY at DESC LIMIT most);
@@ -75,6 +75,9 @@ BEGIN
     END IF;
     IF wanted = '{}' THEN RETURN; END IF;
 
+    -- Stepping over a few rows is cheaper than finding one.
+    is_dense := NOT backwards AND wanted[cardinality(wanted)] - wanted[1] < 8 * cardinality(wanted);
+
     -- The caller holds the order of these against `wanted`.
     SELECT array_agg(e.position), array_agg(e.version), array_agg(e.recorded_at), array_agg(e.mark),
         array_agg(e.checksum), array_agg(e.flags), array_agg(e.data), array_agg(e.envelope)
@@ -83,12 +86,14 @@ BEGIN
         SELECT l.*, sum(octet_length(l.data) + octet_length(l.envelope))
             OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
         FROM (
-            (SELECT * FROM {schema}.log r WHERE is_run AND r.position > after
-                ORDER BY r.position LIMIT cardinality(wanted))
+            (SELECT * FROM {schema}.log r
+                WHERE is_dense AND r.position BETWEEN wanted[1] AND wanted[cardinality(wanted)]
+                    AND (names IS NULL OR r.position IN (SELECT unnest(wanted)))
+                ORDER BY r.position)
             UNION ALL
             SELECT one.* FROM unnest(wanted) at,
                 LATERAL (SELECT * FROM {schema}.log r WHERE r.position = at LIMIT 1) one
-            WHERE NOT is_run
+            WHERE NOT is_dense
         ) l
     ) e WHERE coalesce(e.bytes_before, 0) < bytes;
 END $$;
@@ -99,8 +104,10 @@ LANGUAGE plpgsql STABLE {pinned plans} AS $$
 DECLARE
     at bigint := {schema}.nth(name, 1);
 BEGIN
-    SELECT coalesce(max(position), 0) INTO after FROM {schema}.log WHERE position < at AND flags & 1 = 1;
-    SELECT min(position) + 1 INTO before FROM {schema}.log WHERE position >= at AND flags & 1 = 1;
+    after := coalesce((SELECT position FROM {schema}.log
+        WHERE position < at AND flags & 1 = 1 ORDER BY position DESC LIMIT 1), 0);
+    before := (SELECT position + 1 FROM {schema}.log
+        WHERE position >= at AND flags & 1 = 1 ORDER BY position LIMIT 1);
 END $$;
 
 -- Terms from `low` and below `high`, with their numbers of events.

@@ -92,6 +92,17 @@ async fn what_the_log_would_refuse_is_refused_at_once_and_damage_stops_the_relay
     assert_eq!(published(&store).await, ["order-1 1.00"]);
 }
 
+#[tokio::test]
+async fn personal_fields_are_encrypted_on_their_way_into_the_log() {
+    let (store, (_folder, sql, outbox)) = (Store::open("memory:").await.unwrap(), shop().await);
+    let named = NewEvent::new("a", "Named", r#"{"name":"Annabel"}"#).tag("shop");
+    outbox.add(&sql, named.personal("/name", "ann")).unwrap();
+    outbox.flush(&store).await.unwrap();
+    assert!(published(&store).await[0].contains("Annabel"));
+    let page = store.backend().read(&annal_core::Read::new(Query::all())).await.unwrap();
+    assert!(!String::from_utf8_lossy(page.events.last().unwrap().data()).contains("Annabel"));
+}
+
 #[cfg(feature = "postgres")]
 mod in_postgres {
     use annal_test_postgres::{Bouncer, Server};
