@@ -6,6 +6,7 @@ use annal_core::{Event, Result};
 
 use super::{
     Host, Process,
+    bookmark::Bookmark,
     deadlines::{Deadline, DeadlinePassed},
     instance::{Instance, due_category, due_stream, id_in},
 };
@@ -44,7 +45,7 @@ async fn take_in_order<P: Process>(
     instance: &Instance<'_, P>,
     event: Event<'_>,
 ) -> Result<(), HandlerError> {
-    let taken = instance.cursor().await?.input;
+    let taken = instance.cursor().await?.input.at.position;
     if taken >= event.position() {
         return Ok(());
     }
@@ -70,16 +71,16 @@ async fn take_in_order<P: Process>(
 }
 
 async fn take<P: Process>(instance: &Instance<'_, P>, event: Event<'_>) -> Result<()> {
-    let (position, time, noticed_at) = (event.position(), event.occurred_at(), event.recorded_at());
+    let (taken, time, noticed_at) = (Bookmark::of(event), event.occurred_at(), event.recorded_at());
     let is_deadline = event.stream() == due_stream::<P>(instance.id);
     let query = TypedQuery::<P::Input>::new(P::query());
     let inputs: Vec<_> = if is_deadline { Vec::new() } else { query.decode(event)?.collect() };
     let stream = format!("{}-{}", P::CATEGORY, instance.id);
     let command = instance.decide(event, move |state, cursor| {
-        if cursor.input >= position {
+        if cursor.input.at.position >= taken.at.position {
             return None;
         }
-        cursor.input = position;
+        cursor.input = taken;
         if let Some(deadline) = state.deadline()
             && is_deadline
             && deadline <= noticed_at

@@ -6,12 +6,12 @@
 //! | `$process.CATEGORY-id` | The cursor. It moves in the same append as those events. |
 //! | `$due.CATEGORY-id` | The deadlines that have passed. |
 
-use std::marker::PhantomData;
+use std::{marker::PhantomData, sync::Arc};
 
 use annal_core::{Event, Query, QueryItem, Result, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Host, Process};
+use super::{Host, Process, bookmark::Bookmark};
 use crate::{Aggregate, Boundary, Command, Metadata, Target, schema::TypedQuery};
 
 /// How far an instance has got. It covers what an idempotency key cannot: a decision that gave no
@@ -19,13 +19,20 @@ use crate::{Aggregate, Boundary, Command, Metadata, Target, schema::TypedQuery};
 #[derive(Clone, Copy, Default, PartialEq, crate::Event, Serialize, Deserialize)]
 #[event(name = "$ProcessAdvanced")]
 pub(super) struct Cursor {
-    /// The position of the last input or passed deadline that it decided on.
-    pub input: u64,
-    /// The version of the last of its own events whose step is recorded, and which part of it.
-    pub step: (u64, usize),
+    /// The last input or passed deadline that it decided on.
+    pub input: Bookmark,
+    /// The last of its own events whose step is recorded, and which part of it.
+    pub step: (Bookmark, usize),
     /// The deadline that it was woken for, while it still gives that one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub woken: Option<Timestamp>,
+}
+
+impl Cursor {
+    /// Orders steps.
+    pub fn step_place(&self) -> (u64, usize) {
+        (self.step.0.at.position, self.step.1)
+    }
 }
 
 impl Aggregate for Cursor {
@@ -65,10 +72,23 @@ impl<'a, P: Process> Instance<'a, P> {
         query
     }
 
+    /// Call this before deciding: it first mends a cursor that has come through a transform.
     pub async fn cursor(&self) -> Result<Cursor> {
-        let (store, cursor) = (&self.host.store, self.cursor_target());
-        cursor.parts(store, &mut |_| {})?;
-        Ok(*Target::state(&cursor.load(store, u64::MAX).await?))
+        let (store, target) = (&self.host.store, self.cursor_target());
+        target.parts(store, &mut |_| {})?;
+        let found = *Target::state(&target.load(store, u64::MAX).await?);
+        // A transform changes every mark, so one tells.
+        let at = if found.input == Bookmark::START { found.step.0.at } else { found.input.at };
+        if store.checkpoint_at(at.position).await? == Some(at) {
+            return Ok(found);
+        }
+        let own = Query::stream(format!("{}-{}", P::CATEGORY, self.id));
+        let input = found.input.find_again(store, Self::query(self.id)).await?;
+        let step = (found.step.0.find_again(store, own.into()).await?, found.step.1);
+        let mend = move |cursor: &Arc<Cursor>| {
+            Ok(Vec::from_iter((**cursor == found).then_some(Cursor { input, step, ..found })))
+        };
+        Ok(*store.decide(target, mend).named("process").await?.state)
     }
 
     /// A decision that moves the cursor, or gives `None` because the cursor is already there.

@@ -5,6 +5,7 @@
 //! which become steps (`step`). The reactor may repeat any of them, and each instance's cursor
 //! (`instance`) makes them count once.
 
+mod bookmark;
 pub(crate) mod deadlines;
 mod inputs;
 mod instance;

@@ -6,6 +6,7 @@ use annal_core::{Error, Refusal, Result, Uuid};
 
 use super::{
     Process,
+    bookmark::Bookmark,
     deadlines::Deadline,
     instance::{Instance, due_stream},
 };
@@ -82,7 +83,7 @@ where
     F: Future<Output = Result<Option<P::Outcome>, HandlerError>>,
 {
     let (stored, store) = (delivery.event(), &instance.host.store);
-    let recorded = instance.cursor().await?.step;
+    let recorded = instance.cursor().await?.step_place();
     let instances = store.aggregate::<P>();
     let before = instances.load(instance.id).at_version(stored.version() - 1).await?;
     let after = instances.load(instance.id).at_version(stored.version()).await?;
@@ -94,7 +95,7 @@ where
     instance.host.deadlines.change(change).await?;
 
     for (part, event) in decode::<P::Event>(stored)?.enumerate() {
-        let place = (stored.version(), part);
+        let (place, bookmark) = ((stored.position(), part), Bookmark::of(stored));
         if place <= recorded {
             continue;
         }
@@ -114,8 +115,8 @@ where
             continue;
         }
         let mut record = instance.decide(stored, move |state, cursor| {
-            (cursor.step < place).then(|| {
-                cursor.step = place;
+            (cursor.step_place() < place).then(|| {
+                cursor.step = (bookmark, part);
                 outcome.iter().flat_map(|outcome| state.on_outcome(outcome)).collect()
             })
         })?;

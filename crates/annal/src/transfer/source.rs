@@ -144,9 +144,7 @@ impl Source for Store {
     }
 
     async fn checkpoint_at(&self, position: u64) -> Result<Option<Checkpoint>> {
-        let Some(after) = position.checked_sub(1) else { return Ok(Some(Checkpoint::START)) };
-        let page = self.backend().read(&Read { after, limit: 1, ..everything() }).await?;
-        Ok(page.events.last().map(|event| event.checkpoint()))
+        Store::checkpoint_at(self, position).await
     }
 }
 

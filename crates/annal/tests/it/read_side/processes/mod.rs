@@ -3,6 +3,7 @@
 mod deadlines;
 mod order;
 mod steps;
+mod transforms;
 
 use annal::{
     Aggregate, Error, HandlerError, Process, ProcessManager, Refusal, Step, Timestamp,
