@@ -4,8 +4,8 @@ use annal_core::{Cell, CellWrite, Cells, Durability, KeyStore, Result, Timestamp
 use async_trait::async_trait;
 
 use crate::{
-    client::Client,
-    wire::{GetCells, ListCells, Now, Table, WriteCells},
+    client::{Client, Effort},
+    wire::{GetCells, ListCells, Now, PurgeKeys, Table, WriteCells},
 };
 
 #[async_trait]
@@ -48,5 +48,9 @@ impl KeyStore for Client {
 
     async fn write(&self, writes: Vec<CellWrite>) -> Result<u64> {
         self.call(&WriteCells { table: Table::Keys, writes }).await
+    }
+
+    async fn purge(&self) -> Result<()> {
+        self.call_with(&PurgeKeys, Effort { is_idempotent: true, ..Effort::USUAL }).await
     }
 }

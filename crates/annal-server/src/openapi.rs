@@ -20,7 +20,8 @@ pub(crate) struct Operation {
     summary: &'static str,
     /// Where parameters go, with a struct whose fields they are.
     parameters: Vec<(&'static str, SchemaOf)>,
-    body: Option<SchemaOf>,
+    /// Its schema, and whether it must be there.
+    body: Option<(SchemaOf, bool)>,
     answer: Option<(&'static str, SchemaOf)>,
     failures: Vec<(u16, &'static str)>,
 }
@@ -37,7 +38,8 @@ impl Operation {
     }
 
     pub fn body<T: JsonSchema>(self) -> Self {
-        Self { body: Some(SchemaGenerator::subschema_for::<T>), ..self }
+        let is_required = schemars::schema_for!(T).get("required").is_some();
+        Self { body: Some((SchemaGenerator::subschema_for::<T>, is_required)), ..self }
     }
 
     pub fn answer<T: JsonSchema>(self) -> Self {
@@ -71,9 +73,12 @@ impl Operation {
             "security": security, "parameters": parameters,
             "responses": self.describe_responses(need, schemas),
         });
-        if let (Some(body), Some(fields)) = (self.body, operation.as_object_mut()) {
+        if let (Some((body, is_required)), Some(fields)) = (self.body, operation.as_object_mut()) {
             let content = json!({ JSON: { "schema": body(schemas) } });
-            fields.insert("requestBody".into(), json!({ "required": true, "content": content }));
+            fields.insert(
+                "requestBody".into(),
+                json!({ "required": is_required, "content": content }),
+            );
         }
         operation
     }
@@ -103,7 +108,11 @@ impl Operation {
             }
             None => ("204".into(), json!({ "description": "Done." })),
         };
-        failures.chain([success]).collect()
+        // These are given before the request is looked at, and have no body.
+        let overlong =
+            [("414", "The URL is too long."), ("431", "The request's head is too long.")]
+                .map(|(status, meaning)| (status.to_owned(), json!({ "description": meaning })));
+        failures.chain(overlong).chain([success]).collect()
     }
 }
 

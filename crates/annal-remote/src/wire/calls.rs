@@ -44,6 +44,7 @@ calls! {
     reads "cells/get" GetCells => Vec<Option<Cell>>;
     reads "cells/list" ListCells => Vec<Cell>;
     writes "cells/write" WriteCells => u64;
+    writes "keys/purge" PurgeKeys => ();
 }
 
 /// Asks for the log's last event.
@@ -57,6 +58,9 @@ pub struct Verify;
 
 /// Asks for the backend's time.
 pub struct Now;
+
+/// Has the traces of destroyed keys cleared from the key store.
+pub struct PurgeKeys;
 
 /// Where cells are kept.
 #[derive(Clone, Copy)]
@@ -100,6 +104,7 @@ structs! {
     Wait { 0 }
     Verify {}
     Now {}
+    PurgeKeys {}
     GetCells { table, keys }
     ListCells { table, prefix, after, limit }
     WriteCells { table, writes }

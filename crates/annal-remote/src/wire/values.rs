@@ -28,6 +28,7 @@ macro_rules! values {
 }
 
 values! {
+    (): |_value, _out| (), |_input| Some(());
     bool: |value, out| out.push((*value).into()), |input| Some(input.byte()? != 0);
     u32: |value, out| put_varint(out, (*value).into()), |input| input.varint()?.try_into().ok();
     u64: |value, out| put_varint(out, *value), |input| input.varint();

@@ -35,8 +35,7 @@ pub(super) struct Filters {
     #[serde(default)]
     after: u64,
     /// Only positions below this.
-    #[serde(default = "unbounded")]
-    before: u64,
+    before: Option<u64>,
     /// At most this many events. A page has 1,000 by default.
     pub limit: Option<u64>,
     /// Newest first. Not for subscriptions.
@@ -51,10 +50,6 @@ pub(super) struct Filters {
     /// Include Annal's own streams, whose names begin with `$`.
     #[serde(default)]
     system: bool,
-}
-
-fn unbounded() -> u64 {
-    u64::MAX
 }
 
 impl Filters {
@@ -72,7 +67,7 @@ impl Filters {
         Ok(Span {
             query: Query { items, system },
             after: self.after,
-            before: self.before,
+            before: self.before.unwrap_or(u64::MAX),
             limit: self.limit.unwrap_or(u64::MAX),
             backwards: self.backwards,
             recorded_by: self.recorded_by.map(|text| bound("recorded_by", &text)).transpose()?,

@@ -2,6 +2,7 @@
 
 mod append;
 mod consumers;
+mod erasure;
 mod events;
 mod filters;
 mod groups;
@@ -30,6 +31,7 @@ pub(crate) fn routes() -> Vec<Route> {
         consumers::routes,
         groups::routes,
         sql::routes,
+        erasure::routes,
         seals::routes,
         operations::routes,
         store::routes,

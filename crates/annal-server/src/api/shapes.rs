@@ -79,13 +79,18 @@ schemas! {
     };
     NewEvent = |all| {
         "type": "object", "additionalProperties": false, "required": ["stream", "type"],
-        "oneOf": [{ "required": ["data"] }, { "required": ["data_base64"] }],
-        "not": { "required": ["metadata", "metadata_base64"] },
+        "oneOf": [
+            { "required": ["data"] },
+            { "required": ["data_base64"], "properties": { "data_base64": { "type": "string" } } },
+        ],
+        "dependentSchemas": {
+            "metadata": { "properties": { "metadata_base64": { "type": "null" } } },
+        },
         "properties": {
             "stream": all.subschema_for::<WritableName>(),
             "type": all.subschema_for::<Name>(),
             "data": { "description": "Any JSON. Digits and key order are kept." },
-            "data_base64": { "type": "string", "pattern": BASE64 },
+            "data_base64": { "type": ["string", "null"], "pattern": BASE64 },
             "content_type": or_null(all.subschema_for::<Name>()),
             "metadata": { "description": "Any JSON, normally an object." },
             "metadata_base64": { "type": ["string", "null"], "pattern": BASE64 },

@@ -5,7 +5,7 @@ use std::time::Duration;
 use annal::{Append, Error, Problem, Receipt, Result, Store, TermList};
 use annal_core::{Cell, Durability, Read, Replica};
 use annal_remote::wire::{
-    self, Call, GetCells, Head, ListCells, Now, Table, Verify, Wait, WriteCells,
+    self, Call, GetCells, Head, ListCells, Now, PurgeKeys, Table, Verify, Wait, WriteCells,
 };
 use axum::body::Body;
 
@@ -40,6 +40,9 @@ pub(super) fn routes() -> Vec<Route> {
         route(application, get_cells),
         route(application, list_cells),
         route(application, write_cells),
+        route(application, async |caller: Caller, PurgeKeys| {
+            Ok(caller.store(Right::Application)?.keys().purge().await?)
+        }),
     ]
 }
 

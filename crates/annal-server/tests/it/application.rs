@@ -87,4 +87,10 @@ async fn commands_snapshots_views_reactors_and_personal_fields_work_through_a_se
     view.wait_for(done.position).await.unwrap();
     let rows = view.list(Selection::all()).await.unwrap();
     assert_eq!((rows[0].1.0.cents, owner(&rows[0].1.0)), (2000, Some("Ann")));
+
+    let erasure = operator.post("/v1/forget", r#"{"subject":"customer-7"}"#).await.ok();
+    view.wait_for(erasure["position"].as_u64().unwrap()).await.unwrap();
+    let row = view.get("account-7").await.unwrap().unwrap();
+    assert_eq!((row.0.cents, owner(&row.0)), (2000, None));
+    assert_eq!(owner(&accounts.decide("7", |_| Ok(Vec::new())).await.unwrap().state), None);
 }
