@@ -13,11 +13,14 @@ use std::{
 
 use annal_core::{Error, Mark, Problem, Result};
 
-use self::load::{Found, Loader};
 pub(crate) use self::{
     follow::Follower,
     lock::WriterLock,
     recover::{TORN_PREFIX, recover, torn_notice},
+};
+use self::{
+    load::{Found, Loader},
+    lock::RecoveryLock,
 };
 use crate::{
     Options,
@@ -69,6 +72,7 @@ fn recover_at(folder: &Path, options: &Options) -> Outcome<Writer> {
     }
     SystemDisk::create_folder(&folder.join(log::FOLDER))?;
     SystemDisk::create_folder(&folder.join(index::FOLDER))?;
+    let _recovering = RecoveryLock::take(folder)?;
     recover(disk, options.tuning, options.clock.clone(), Mark::random().0)
 }
 
@@ -84,10 +88,16 @@ pub(crate) fn follower(folder: &Path, options: &Options) -> Result<Follower> {
         Follower::open(disk_at(folder), options.tuning)?.ok_or_else(missing)
     };
     let mut follower = open()?;
-    let deadline = Instant::now() + PUBLISH_PATIENCE;
+    let mut deadline = Instant::now() + PUBLISH_PATIENCE;
     while follower.may_lack_events()? && !follower.refresh()? && Instant::now() < deadline {
         match recover_for_reader(folder, options) {
-            Ok(None) => std::thread::sleep(Duration::from_millis(1)),
+            Ok(None) => {
+                std::thread::sleep(Duration::from_millis(1));
+                // However long it takes, since it may bring acknowledged events back.
+                if RecoveryLock::is_held(folder) {
+                    deadline = Instant::now() + PUBLISH_PATIENCE;
+                }
+            }
             Ok(Some(notices)) => {
                 follower = open()?;
                 notices.into_iter().for_each(|notice| follower.engine.notice(notice));

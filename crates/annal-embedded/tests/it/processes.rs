@@ -4,6 +4,7 @@ use std::{
     io::{BufRead, BufReader},
     path::Path,
     process::{Child, Command, Stdio},
+    time::Duration,
 };
 
 use annal_core::{Append, Backend, Error, NewEvent, Problem, Query, Read, conformance::read_all};
@@ -113,6 +114,15 @@ async fn a_second_writer_is_told_who_holds_the_store_and_a_reader_cannot_write_o
 }
 
 #[tokio::test]
+async fn deleting_the_lock_file_lets_no_second_writer_in() {
+    let folder = tempfile::tempdir().unwrap();
+    let _first = writer(folder.path()).await.unwrap();
+    std::fs::remove_file(folder.path().join("lock")).unwrap();
+    let message = writer(folder.path()).await.err().unwrap().to_string();
+    assert!(message.contains("is open for writing in another process"), "{message}");
+}
+
+#[tokio::test]
 async fn a_store_is_not_made_among_other_files() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("notes.txt"), "mine").unwrap();
@@ -121,8 +131,8 @@ async fn a_store_is_not_made_among_other_files() {
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
 }
 
-#[tokio::test]
-async fn a_reader_finds_the_events_that_a_power_cut_left_above_the_published_head() {
+/// A store with two events, whose published head is at the first.
+async fn after_a_power_cut() -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     let store = Embedded::open(folder.path(), Default::default()).await.unwrap();
     store.append(NewEvent::new("a", "T", "1").into()).await.unwrap();
@@ -130,5 +140,22 @@ async fn a_reader_finds_the_events_that_a_power_cut_left_above_the_published_hea
     store.append(NewEvent::new("a", "T", "2").into()).await.unwrap();
     drop(store);
     std::fs::write(folder.path().join("head"), stale_head).unwrap();
+    folder
+}
+
+#[tokio::test]
+async fn a_reader_finds_the_events_that_a_power_cut_left_above_the_published_head() {
+    let folder = after_a_power_cut().await;
     assert_eq!(reader(folder.path()).await.unwrap().head().await.unwrap().position, 2);
+}
+
+#[tokio::test]
+async fn a_reader_waits_out_a_slow_recovery_and_finishes_one_that_dies() {
+    let folder = after_a_power_cut().await;
+    let recovery = ["", "log"].map(|name| std::fs::File::open(folder.path().join(name)).unwrap());
+    recovery.iter().for_each(|folder| folder.lock().unwrap());
+    let mut opening = Box::pin(reader(folder.path()));
+    assert!(tokio::time::timeout(Duration::from_secs(2), &mut opening).await.is_err());
+    recovery.iter().for_each(|folder| folder.unlock().unwrap());
+    assert_eq!(opening.await.unwrap().head().await.unwrap().position, 2);
 }
