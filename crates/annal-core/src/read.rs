@@ -77,6 +77,7 @@ pub struct Page {
     /// if there is none. Otherwise it is the far end of the range: forwards the head or the
     /// position before `before`, whichever is lower, and backwards the start of the log.
     pub through: Checkpoint,
-    /// The log's last event at the time.
+    /// The log's last event at the time. Where damage hides the end of the log, it is the first
+    /// position that cannot be read, with no mark.
     pub head: Checkpoint,
 }

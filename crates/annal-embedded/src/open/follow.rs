@@ -118,6 +118,9 @@ fn load(
     };
     let notices = std::mem::take(&mut loader.notices);
     let (mut snapshot, tail) = loader.finish()?;
+    if obstacle.is_some() {
+        snapshot.leave_out_partial_append();
+    }
     // Reads look a little past a record, and the writer may cut off what follows the last.
     snapshot.log.active.bytes.truncate(next_offset.unwrap_or(usize::MAX));
     let active = disk.open(&found.log.active.name.path(), false)?;

@@ -49,7 +49,10 @@ impl Snapshot {
             (false, true) => Checkpoint::START,
             (false, false) => self.checkpoint_at(end)?,
         };
-        Ok(Page { events, more, through, head: self.head })
+        // A caller that reads up to this head must meet the obstacle, not take the log for shorter.
+        let unreadable = Checkpoint { position: self.head.position + 1, ..Checkpoint::START };
+        let head = if cut_short.is_some() { unreadable } else { self.head };
+        Ok(Page { events, more, through, head })
     }
 
     /// Refuses to speak for the whole log when only part of it can be read.
@@ -80,6 +83,16 @@ impl Snapshot {
 
     pub fn walk_from(&self, position: u64) -> Outcome<Walk<'_>> {
         Walk::at(&self.log, position, self.index.offset(position)?)
+    }
+
+    /// Moves the head back to the end of an append, so that nobody is given part of one.
+    pub fn leave_out_partial_append(&mut self) {
+        while let Some(before) = self.head.position.checked_sub(1)
+            && self.header_at(before + 1).is_ok_and(|last| !last.flags.has(Flags::ENDS_APPEND))
+            && let Ok(earlier) = self.checkpoint_at(before)
+        {
+            self.head = earlier;
+        }
     }
 
     /// The whole append that the event at `position` is part of.

@@ -225,3 +225,26 @@ async fn following_fails_backwards_and_when_the_store_closes() {
     let (answer, _) = tokio::join!(follower().collect(), store.close());
     assert!(matches!(answer, Err(Error::Unavailable { .. })));
 }
+
+#[tokio::test]
+async fn a_read_of_a_damaged_log_gives_whole_appends_and_then_fails() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path()).await.unwrap();
+    store.append(event("a")).await.unwrap();
+    store.append(Append::new([event("a"), NewEvent::new("b", "T", "\"ROTS\"")])).await.unwrap();
+    store.close().await.unwrap();
+    let path = folder.path().join("log/000001-000000000000001.log");
+    let mut bytes = std::fs::read(&path).unwrap();
+    let offset = memchr::memmem::find(&bytes, b"ROTS").unwrap();
+    bytes[offset] ^= 1;
+    std::fs::write(path, bytes).unwrap();
+
+    let store = Store::open_for(folder.path(), annal::Access::Read).await.unwrap();
+    for query in [Query::all(), Query::stream("a").into()] {
+        let mut reader = store.read(query);
+        assert_eq!(reader.next().await.unwrap().unwrap().len(), 1);
+        let message = reader.next().await.unwrap_err().to_string();
+        assert!(message.contains("the event at position 3 is damaged"), "{message}");
+    }
+    assert_eq!(drain(&mut store.read(Query::all()).before(2)).await, [1]);
+}
