@@ -30,6 +30,8 @@ pub struct Tuning {
     pub(crate) segment_bytes: usize,
     /// What opening may have to read from the log again.
     pub(crate) tail_events: usize,
+    pub(crate) tail_body_bytes: usize,
+    /// The memory that their index takes.
     pub(crate) tail_bytes: usize,
     pub(crate) chunk_positions: usize,
     /// A merge holds its filter in memory, at under two bytes a term.
@@ -42,6 +44,7 @@ impl Tuning {
         first_segment_bytes: 64 << 10,
         segment_bytes: 128 << 20,
         tail_events: 128 << 10,
+        tail_body_bytes: 64 << 20,
         tail_bytes: 12 << 20,
         chunk_positions: 256,
         run_terms: 32 << 20,
@@ -52,6 +55,7 @@ impl Tuning {
         first_segment_bytes: 1 << 10,
         segment_bytes: 16 << 10,
         tail_events: 12,
+        tail_body_bytes: 32 << 10,
         tail_bytes: 64 << 10,
         chunk_positions: 3,
         run_terms: 1 << 20,

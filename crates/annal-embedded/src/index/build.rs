@@ -33,7 +33,14 @@ impl Builder {
 
     pub fn is_full(&self, tail: &Tail) -> bool {
         tail.offsets.len() >= self.tuning.tail_events
+            || tail.body_bytes >= self.tuning.tail_body_bytes
             || tail.memory_bytes() >= self.tuning.tail_bytes
+    }
+
+    /// Whether the tail is quicker to read again from the log than to keep as a file.
+    pub fn is_short(&self, tail: &Tail) -> bool {
+        tail.offsets.len() <= self.tuning.tail_events / 32
+            && tail.body_bytes <= self.tuning.tail_body_bytes / 32
     }
 
     /// The run for a tail that ends at `last`.

@@ -25,6 +25,8 @@ pub(crate) struct Tail {
     first: u64,
     /// Where each durable event starts in its segment.
     pub offsets: Vec<u32>,
+    /// The events' size, which opening has to unpack while they have no run.
+    pub body_bytes: usize,
     table: HashTable<u32>,
     slots: Vec<Slot>,
     terms: Vec<u8>,
@@ -56,6 +58,7 @@ impl Tail {
         Self {
             first,
             offsets: Vec::new(),
+            body_bytes: 0,
             table: HashTable::new(),
             slots: Vec::new(),
             terms: Vec::new(),
@@ -75,6 +78,7 @@ impl Tail {
     /// Indexes the next event. Its offset follows once it is durable.
     pub fn add(&mut self, event: Event<'_>) {
         let relative = (event.position() - self.first) as u32;
+        self.body_bytes += event.body().len();
         each_term(event, |kind, name| {
             self.postings += 1;
             let Some(slot) = self.slot_mut(kind, name) else { return };

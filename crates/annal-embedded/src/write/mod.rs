@@ -148,8 +148,7 @@ impl Writer {
             return Ok(());
         }
         self.guarded(|writer| Ok(writer.appender.trim()?))?;
-        // A short tail is quicker to read again than to keep as a file.
-        if self.tail.read().offsets.len() > self.engine.builder.tuning.tail_events / 32 {
+        if !self.engine.builder.is_short(&self.tail.read()) {
             self.guarded(Self::start_tail)?;
         }
         self.sync_head()

@@ -5,6 +5,7 @@
 mod compression;
 mod contract;
 mod model;
+mod opening;
 mod processes;
 mod rot;
 mod support;
