@@ -13,10 +13,12 @@ use std::{
 use annal_core::Error;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use tokio::runtime::{self, Handle};
 
 use super::{
     Answer,
     job::Job,
+    run_alone,
     runner::{CHAIN_COMMANDS, Runner},
     spawn,
 };
@@ -31,6 +33,8 @@ pub struct Lane<B: Boundary>(Mutex<Queue<B>>);
 struct Queue<B: Boundary> {
     waiting: VecDeque<Job<B>>,
     is_running: bool,
+    /// Where the loop runs.
+    runtime: Option<runtime::Id>,
     /// Counts the times that the loop was started, so that a leader touches only its own.
     run: u64,
     /// Whether the loop belongs in a task.
@@ -45,6 +49,7 @@ impl<B: Boundary> Default for Lane<B> {
         Self(Mutex::new(Queue {
             waiting,
             is_running: false,
+            runtime: None,
             run: 0,
             is_detached: false,
             parked: None,
@@ -55,18 +60,25 @@ impl<B: Boundary> Default for Lane<B> {
 impl<B: Boundary> Lane<B> {
     /// Queues the job. If that starts the loop, the caller must drive it.
     pub(super) fn submit(&self, store: &Store, boundary: &B, job: Job<B>) -> Option<Leader<'_, B>> {
-        let (run, job) = self.join(job)?;
+        let (run, job) = self.join(store, boundary, job)?;
         let work = Box::pin(drain(store.clone(), Running(Some(boundary.clone())), [job].into()));
         Some(Leader { lane: self, run, unpolled: Some(work), is_parked: false })
     }
 
     /// Queues the job, or gives it back to start the loop with.
-    fn join(&self, job: Job<B>) -> Option<(u64, Job<B>)> {
+    fn join(&self, store: &Store, boundary: &B, job: Job<B>) -> Option<(u64, Job<B>)> {
+        let runtime = Handle::try_current().ok().map(|runtime| runtime.id());
         let mut queue = self.0.lock();
         if !queue.is_running {
-            (queue.is_running, queue.is_detached) = (true, false);
+            (queue.is_running, queue.is_detached, queue.runtime) = (true, false, runtime);
             queue.run += 1;
             return Some((queue.run, job));
+        }
+        // Another runtime may stand still for ever, as one does between calls of `block_on`.
+        if queue.runtime != runtime {
+            drop(queue);
+            run_alone(store, boundary, job);
+            return None;
         }
         if queue.waiting.len() >= WAITING_COMMANDS {
             drop(queue);

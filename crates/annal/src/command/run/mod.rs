@@ -31,14 +31,7 @@ pub(super) fn submit<B: Boundary>(
     if let Some(lane) = boundary.lane() {
         leader = lane.submit(store, boundary, job);
     } else {
-        // It holds gates, so it must go on whatever its caller does.
-        let (store, boundary) = (store.clone(), boundary.clone());
-        spawn(async move {
-            let mut runner = Runner::new(&store, &boundary, [job].into());
-            while !runner.jobs.is_empty() {
-                runner.round().await;
-            }
-        });
+        run_alone(store, boundary, job);
     }
     poll_fn(move |context| {
         if leader.as_mut().is_some_and(|leader| leader.drive(context)) {
@@ -48,6 +41,17 @@ pub(super) fn submit<B: Boundary>(
         let failed = |_| Answer::Failed(Error::outcome_unknown(abandoned));
         Pin::new(&mut answer).poll(context).map(|answer| answer.unwrap_or_else(failed))
     })
+}
+
+/// It may hold gates, so it must go on whatever its caller does.
+fn run_alone<B: Boundary>(store: &Store, boundary: &B, job: Job<B>) {
+    let (store, boundary) = (store.clone(), boundary.clone());
+    spawn(async move {
+        let mut runner = Runner::new(&store, &boundary, [job].into());
+        while !runner.jobs.is_empty() {
+            runner.round().await;
+        }
+    });
 }
 
 /// With no runtime the work is dropped, which fails its commands.

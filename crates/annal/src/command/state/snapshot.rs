@@ -9,6 +9,7 @@ use std::{
     any::{TypeId, type_name},
     collections::HashSet,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use annal_core::{
@@ -29,6 +30,7 @@ const SLOTS: u64 = 2;
 /// Past this many at once, a snapshot is left for a later command to take.
 const WRITERS: u32 = 4;
 const SWEEP_PAGE: usize = 16;
+const LONGEST_FINISH: Duration = Duration::from_secs(5);
 
 /// The snapshot work of one store.
 pub(crate) struct Snapshots {
@@ -44,9 +46,11 @@ impl Default for Snapshots {
 }
 
 impl Snapshots {
-    /// Waits for the work under way.
+    /// Waits for the work under way, but not for ever: it may be on a runtime that stands still.
     pub async fn finish(&self) {
-        _ = self.writers.acquire_many(WRITERS).await;
+        if self.writers.available_permits() < WRITERS as usize {
+            _ = tokio::time::timeout(LONGEST_FINISH, self.writers.acquire_many(WRITERS)).await;
+        }
     }
 
     /// Starts the work that `start` gives, if there is room, and says whether there was.

@@ -108,10 +108,44 @@ async fn a_caller_that_is_dropped_or_never_polled_again_holds_nobody_up() {
     assert_eq!(standing(&store, "7").await, (5, 121));
 }
 
+fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap()
+}
+
+#[test]
+fn a_runtime_that_stands_still_holds_up_neither_commands_nor_closing() {
+    let (_, store, accounts) = bank();
+    let (resting, other) = (runtime(), runtime());
+    resting.block_on(async {
+        assert!(five_deposits(&accounts, false).await.iter().all(Result::is_ok));
+        assert!(accounts.decide(7, deposit(0)).into_future().now_or_never().is_none());
+    });
+    let next = other.block_on(async { timeout(STUCK, accounts.decide(7, deposit(10))).await });
+    assert_eq!(next.unwrap().unwrap().state.cents, 25);
+
+    let snapshot_is_due = |_: &Account| Ok(vec![Opened; Account::SNAPSHOT_EVERY as usize]);
+    resting.block_on(accounts.decide(8, snapshot_is_due).into_future()).unwrap();
+    other.block_on(async { timeout(STUCK, store.close()).await }).unwrap().unwrap();
+}
+
+#[test]
+fn threads_with_a_runtime_each_share_an_account() {
+    let (_, store, accounts) = bank();
+    let deposit_often = || {
+        let runtime = runtime();
+        for _ in 0..20 {
+            let done =
+                runtime.block_on(async { timeout(STUCK, five_deposits(&accounts, false)).await });
+            assert!(done.unwrap().iter().all(Result::is_ok));
+        }
+    };
+    std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(deposit_often)));
+    assert_eq!(runtime().block_on(standing(&store, "7")), (300, 900));
+}
+
 #[test]
 fn a_runtime_that_shuts_down_leaves_the_queue_usable() {
     let (_, _, accounts) = bank();
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     runtime().block_on(async { assert!(five_deposits(&accounts, false).now_or_never().is_none()) });
     let next = runtime().block_on(async { timeout(STUCK, accounts.decide(7, deposit(10))).await });
     assert_eq!(next.unwrap().unwrap().state.cents, 10);
