@@ -65,14 +65,14 @@ impl Timestamp {
 
     /// Reads an inclusive upper bound: as [`Self::parse_in`], but a bare date is that day's end.
     pub fn parse_bound(text: &str, zone: &TimeZone) -> Result<Self> {
-        let start = Self::parse_in(text, zone)?;
-        match jiff::fmt::temporal::Pieces::parse(text) {
-            Ok(pieces) if pieces.time().is_none() => {
-                let named = pieces.to_time_zone().ok().flatten();
-                Ok(Self::end_of_day(pieces.date(), named.as_ref().unwrap_or(zone)))
-            }
-            _ => Ok(start),
+        if let Ok(pieces) = jiff::fmt::temporal::Pieces::parse(text)
+            && pieces.time().is_none()
+            && pieces.date().year() >= 0
+            && let Ok(named) = pieces.to_time_zone()
+        {
+            return Ok(Self::end_of_day(pieces.date(), named.as_ref().unwrap_or(zone)));
         }
+        Self::parse_in(text, zone)
     }
 
     /// The last microsecond of `date` in `zone`.
@@ -191,6 +191,11 @@ mod tests {
         let end = Timestamp::parse_bound("2027-03-28", &prague()).unwrap();
         assert_eq!(start.to_string(), "2027-03-27T23:00:00.000000Z");
         assert_eq!(end.to_string(), "2027-03-28T21:59:59.999999Z");
+    }
+
+    #[test]
+    fn the_usual_date_for_never_is_a_bound_that_leaves_nothing_out() {
+        assert_eq!(Timestamp::parse_bound("9999-12-31", &TimeZone::UTC).unwrap(), Timestamp::MAX);
     }
 
     #[test]
