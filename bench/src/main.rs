@@ -23,6 +23,7 @@ struct Bench {
     scratch: PathBuf,
     stores: Option<Stores>,
     servers: Option<Stores<workloads::served::AnnalServer>>,
+    postgres: Option<workloads::postgres::Database>,
     runtime: Runtime,
 }
 
@@ -44,6 +45,9 @@ fn main() -> Result<()> {
     if let Ok(folder) = env::var(workloads::served::FOLDER_VARIABLE) {
         return workloads::served::serve(&folder);
     }
+    if let Ok(job) = env::var(workloads::postgres::processes::JOB_VARIABLE) {
+        return workloads::postgres::processes::child(&job);
+    }
     let Some(options) = Options::parse(env::args().skip(1))? else {
         println!("{}", options::usage());
         return Ok(());
@@ -56,6 +60,7 @@ fn main() -> Result<()> {
         scratch,
         stores: None,
         servers: None,
+        postgres: None,
         runtime: Runtime::new()?,
     };
 

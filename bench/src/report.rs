@@ -85,6 +85,9 @@ impl Printer {
             heading += "   ratio  target";
             let verdict = if met == Some(true) { "met" } else { "MISSED" };
             line += &format!("{ratio:>7.2}x{target:>7.2}x  {verdict}");
+        } else if let Some(ratio) = ratio {
+            heading += "   ratio  target";
+            line += &format!("{ratio:>7.2}x");
         }
         if heading != self.heading {
             println!("\n{heading}");

@@ -156,7 +156,7 @@ impl<A: Contender + 'static> Stores<A> {
 }
 
 /// Each event's stream: a hundred shuffled rounds of the short ones, with the long one among them.
-fn log_order(seed: u64) -> Vec<u32> {
+pub fn log_order(seed: u64) -> Vec<u32> {
     let mut random = Rng::with_seed(seed);
     let mut round: Vec<_> = SHORT_STREAMS.collect();
     let mut order = Vec::new();

@@ -71,7 +71,7 @@ impl Shape {
         Ok(elapsed)
     }
 
-    fn script(
+    pub fn script(
         self,
         generator: Generator,
         unused: &mut UnusedStreams,

@@ -10,14 +10,15 @@ use serde::{Deserialize, Serialize};
 use super::append::MANY;
 use crate::{
     Bench,
+    driver::Annal,
     measure::{self, timed},
     report::{Row, Unit},
-    stores::Stores,
+    stores::{Stores, UnusedStreams},
 };
 
 /// The generator's data, field for field.
-#[derive(Clone, annal::Event, Serialize, Deserialize)]
-struct PaymentCaptured {
+#[derive(Clone, Debug, PartialEq, annal::Event, Serialize, Deserialize)]
+pub struct PaymentCaptured {
     id: String,
     account: String,
     #[event(tag)]
@@ -34,7 +35,7 @@ struct PaymentCaptured {
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Account {
+pub struct Account {
     payments: u64,
     spent_cents: u64,
 }
@@ -52,7 +53,7 @@ impl Aggregate for Account {
 impl Account {
     const LIMIT_CENTS: u64 = 1 << 60;
 
-    fn pay(&self, payment: &PaymentCaptured) -> Result<Vec<PaymentCaptured>, Refusal> {
+    pub fn pay(&self, payment: &PaymentCaptured) -> Result<Vec<PaymentCaptured>, Refusal> {
         if self.spent_cents + payment.amount_cents > Self::LIMIT_CENTS {
             return Err("the limit of the account is reached".into());
         }
@@ -98,42 +99,65 @@ fn pay(
     steps: usize,
     accounts: usize,
 ) -> Result<Duration> {
-    let mut expected = BTreeMap::<_, Account>::new();
-    let mut scripts = Vec::new();
-    for stream in stores.unused.take(accounts).cycle().take(MANY.writers) {
-        let account = expected.entry(stream_name(stream)).or_default();
-        let next_payment = |_| {
-            let payment =
-                serde_json::from_str(&generator.event(stream, account.payments + 1).data)?;
-            account.apply(&payment);
-            Ok(payment)
-        };
-        let payments: Result<Vec<PaymentCaptured>> = (0..steps).map(next_payment).collect();
-        let name = stream_name(stream);
-        let (_, id) = name.split_once('-').context("a stream's name has no id")?;
-        scripts.push((id.to_owned(), payments?));
+    Payments::new(&mut stores.unused, generator, steps, MANY.writers, accounts)?.pay(&stores.annal)
+}
+
+pub struct Payments {
+    /// Each task's account, and what it pays.
+    pub scripts: Vec<(String, Vec<PaymentCaptured>)>,
+    /// What each stream then comes to.
+    pub expected: BTreeMap<String, Account>,
+}
+
+impl Payments {
+    pub fn new(
+        unused: &mut UnusedStreams,
+        generator: Generator,
+        steps: usize,
+        tasks: usize,
+        accounts: usize,
+    ) -> Result<Self> {
+        let mut expected = BTreeMap::<_, Account>::new();
+        let mut scripts = Vec::new();
+        for stream in unused.take(accounts).cycle().take(tasks) {
+            let account = expected.entry(stream_name(stream)).or_default();
+            let next_payment = |_| {
+                let payment =
+                    serde_json::from_str(&generator.event(stream, account.payments + 1).data)?;
+                account.apply(&payment);
+                Ok(payment)
+            };
+            let payments: Result<Vec<PaymentCaptured>> = (0..steps).map(next_payment).collect();
+            let name = stream_name(stream);
+            let (_, id) = name.split_once('-').context("a stream's name has no id")?;
+            scripts.push((id.to_owned(), payments?));
+        }
+        Ok(Self { scripts, expected })
     }
 
-    let ((), elapsed) = timed(|| {
-        stores.annal.tasks(scripts, |store, (id, payments)| async move {
-            let accounts = store.aggregate::<Account>();
-            for payment in payments {
-                accounts.decide(&id, move |account| account.pay(&payment)).await?;
-            }
-            Ok(())
-        })
-    })?;
+    pub fn pay(self, annal: &Annal) -> Result<Duration> {
+        let Self { scripts, expected } = self;
+        let ((), elapsed) = timed(|| {
+            annal.tasks(scripts, |store, (id, payments)| async move {
+                let accounts = store.aggregate::<Account>();
+                for payment in payments {
+                    accounts.decide(&id, move |account| account.pay(&payment)).await?;
+                }
+                Ok(())
+            })
+        })?;
 
-    // From the log itself, since a load might be answered from the cache.
-    stores.annal.tasks(expected, |store, (stream, expected)| async move {
-        let (mut reader, mut stored) = (store.read(Query::stream(&stream)), Account::default());
-        while let Some(batch) = reader.next().await? {
-            for event in batch.iter() {
-                stored.apply(&serde_json::from_slice(event.data())?);
+        // From the log itself, since a load might be answered from the cache.
+        annal.tasks(expected, |store, (stream, expected)| async move {
+            let (mut reader, mut stored) = (store.read(Query::stream(&stream)), Account::default());
+            while let Some(batch) = reader.next().await? {
+                for event in batch.iter() {
+                    stored.apply(&serde_json::from_slice(event.data())?);
+                }
             }
-        }
-        ensure!(stored == expected, "{stream} does not hold the payments that were made");
-        Ok(())
-    })?;
-    Ok(elapsed)
+            ensure!(stored == expected, "{stream} does not hold the payments that were made");
+            Ok(())
+        })?;
+        Ok(elapsed)
+    }
 }

@@ -8,6 +8,7 @@ mod export_sql;
 pub mod growth;
 mod import;
 mod personal;
+pub mod postgres;
 mod read;
 mod scan;
 mod seal;
@@ -56,6 +57,12 @@ pub static ALL: &[Workload] = &[
     alone("export-sql", export_sql::run),
     alone("backup", backup::run),
     alone("growth", growth::run),
+    alone("pg-append-1", |bench, name| Ok(vec![postgres::append(bench, name, LONE, false)?])),
+    alone("pg-append-64", postgres::append_64),
+    alone("pg-append-64-keyed", |bench, name| Ok(vec![postgres::append(bench, name, MANY, true)?])),
+    alone("pg-commands-1", |bench, name| postgres::commands(bench, name, 1, 1.5)),
+    alone("pg-commands-64", |bench, name| postgres::commands(bench, name, 64, 8.0)),
+    alone("pg-processes", postgres::processes::run),
 ];
 
 const fn beside_peers(name: &'static str, run: Run) -> Workload {

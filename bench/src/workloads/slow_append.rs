@@ -22,7 +22,7 @@ pub fn run(bench: &mut Bench, name: &str, shape: Shape) -> Result<Vec<Row>> {
     Ok(vec![row?.target(1.0)])
 }
 
-fn set_slow(scratch: &Path, slow: bool) -> Result<()> {
+pub fn set_slow(scratch: &Path, slow: bool) -> Result<()> {
     // The file is mapped, so it must never be truncated.
     let mut setting = File::options().write(true).open(scratch.join("slow-syncs"))?;
     Ok(setting.write_all(if slow { b"1" } else { b"0" })?)
