@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use futures_util::{FutureExt, future::BoxFuture};
 
 use super::{Fold, Projection, Projector, check_name};
-use crate::{Consumer, DomainEvent, Failure, HandlerError, Store, decode};
+use crate::{Consumer, DomainEvent, Failure, HandlerError, Store, schema::TypedQuery};
 
 type Handled<'a> = BoxFuture<'a, Result<(), HandlerError>>;
 type Handler = Arc<dyn for<'a> Fn(&'a Client, Event<'a>) -> Handled<'a> + Send + Sync>;
@@ -24,7 +24,7 @@ impl Projection {
     /// to it brings a rebuild. `handler` runs inside the checkpoint's transaction, which PostgreSQL
     /// ends if it sends nothing for five seconds.
     pub async fn start_postgres<E: DomainEvent>(
-        self,
+        mut self,
         store: &Store,
         database: &PostgresSink,
         schema: &str,
@@ -32,12 +32,15 @@ impl Projection {
     ) -> Result<PostgresView> {
         check_name(&self.name)?;
         let tables = Arc::new(SqlTables::new(database, &self.name, schema).await?);
-        let typed = Arc::new(handler);
+        let query = TypedQuery::<E>::new(self.query);
+        self.query = query.stored().clone();
+        let typed = Arc::new((query, handler));
         let handler: Handler = Arc::new(move |sql, stored| {
             let typed = typed.clone();
             Box::pin(async move {
-                for event in decode(stored)? {
-                    typed(sql, event, stored).await?;
+                let (query, handler) = &*typed;
+                for event in query.decode(stored)? {
+                    handler(sql, event, stored).await?;
                 }
                 Ok(())
             })

@@ -104,3 +104,25 @@ async fn read_models_in_postgres_follow_a_log_elsewhere_and_are_rebuilt_beside_t
     assert!(error.contains("at position 3") && error.contains("must not commit"), "{error}");
     assert_eq!(server.sql("SELECT count(*) FROM annal_statement.lines"), "2");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_projection_by_type_reads_the_names_that_the_type_had_before() -> annal::Result<()> {
+    #[derive(Event, Serialize, Deserialize)]
+    #[event(alias = "Moved")]
+    struct Booked {
+        cents: i64,
+        reference: String,
+    }
+    let (server, store) = (Server::start(), Store::open("memory:").await?);
+    deposit(&store, 1, 5).await;
+    let sink = PostgresSink::open(&server.url()).await?;
+    let projection = Projection::new("statement", Query::types(["Booked"]));
+    let started = projection.start_postgres(&store, &sink, TABLES, |sql, event: Booked, _| {
+        Box::pin(async move {
+            sql.execute("INSERT INTO lines (cents) VALUES ($1)", &[&event.cents]).await?;
+            Ok(())
+        })
+    });
+    assert_eq!(total(&started.await?.timeout(LONG), 1).await?, (1, 5));
+    Ok(())
+}
