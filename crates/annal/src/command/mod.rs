@@ -30,5 +30,6 @@ pub(crate) struct Commands {
     cache: state::Cache,
     pub snapshots: state::Snapshots,
     pub gates: run::Gates,
+    notices: crate::schema::notices::Notices,
     wrappers: wrapper::Wrappers,
 }

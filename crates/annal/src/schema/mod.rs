@@ -6,6 +6,7 @@ pub(crate) mod files;
 mod json;
 #[cfg(feature = "json-schema")]
 mod json_schema;
+pub(crate) mod notices;
 mod query;
 mod renames;
 mod report;

@@ -62,7 +62,7 @@ impl<'a, B: Boundary> Runner<'a, B> {
 
         let (mut chain, answers) = self.decide(seen);
         let sent = chain.len();
-        let outcomes = match self.store.encrypt_commands(&mut chain).await {
+        let outcomes = match prepare(self.store, &mut chain).await {
             Ok(()) => self.store.backend().append_chain(chain).await,
             Err(error) => vec![Err(error)],
         };
@@ -82,7 +82,7 @@ impl<'a, B: Boundary> Runner<'a, B> {
             if !chain.is_empty() && job.reply.is_closed() {
                 break;
             }
-            let (events, answer) = job.decide(self.boundary, &seen);
+            let (events, answer) = job.decide(self.store, self.boundary, &seen);
             size_bytes += events.iter().map(NewEvent::size_bytes).sum::<usize>();
             let is_last = matches!(answer, Answer::Stored(_)) || size_bytes >= CHAIN_BYTES;
             if let Answer::Folded(_, _, next) = &answer {
@@ -161,6 +161,15 @@ impl<'a, B: Boundary> Runner<'a, B> {
             job.answer(answer);
         }
     }
+}
+
+/// Makes durable what must be so before the chain is.
+async fn prepare(store: &Store, chain: &mut [Append]) -> Result<()> {
+    let notices = &store.commands().notices;
+    if notices.are_due() {
+        Box::pin(notices.write(store)).await?;
+    }
+    store.encrypt_commands(chain).await
 }
 
 async fn wait_for_turn<'a, B: Boundary>(

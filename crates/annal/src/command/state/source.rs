@@ -9,7 +9,11 @@ use annal_core::{Condition, Conflict, Error, Expected, Query, Read, Result, limi
 use parking_lot::Mutex;
 
 use super::{AsOf, Folded, cache::BASE_BYTES, snapshot};
-use crate::{Aggregate, Store, Target, command::run::Lane, schema::TypedQuery};
+use crate::{
+    Aggregate, Store, Target,
+    command::run::Lane,
+    schema::{TypedQuery, notices},
+};
 
 /// Where an `A` is folded from.
 pub(in crate::command) struct Source<A: Aggregate> {
@@ -23,6 +27,8 @@ pub(in crate::command) struct Source<A: Aggregate> {
     pub gates: Vec<usize>,
     pub lane: Lane<Target<A>>,
     kept: Mutex<Kept<A>>,
+    /// For a query by type, what shows that it has missed no event through a rename.
+    rename_guards: Mutex<Vec<Condition>>,
 }
 
 #[derive(Default)]
@@ -69,6 +75,7 @@ impl<A: Aggregate> Source<A> {
             gates: Vec::new(),
             lane: Lane::default(),
             kept: Mutex::default(),
+            rename_guards: Mutex::default(),
         }
     }
 
@@ -103,6 +110,9 @@ impl<A: Aggregate> Source<A> {
         if seen.version > 0 {
             conditions.push(Condition::History(seen.checkpoint));
         }
+        if self.query.is_some() {
+            conditions.extend_from_slice(&self.rename_guards.lock());
+        }
         seen.exposure.guard(conditions);
     }
 
@@ -112,6 +122,10 @@ impl<A: Aggregate> Source<A> {
             self.query.clone().unwrap_or_else(|| TypedQuery::new(Query::stream(&self.name)));
         if as_of.occurred_by.is_some() {
             return Folded::default().catch_up(store, &query, as_of).await;
+        }
+        if as_of == AsOf::NOW && query.stored().items.iter().any(|item| !item.types.is_empty()) {
+            let guards = Box::pin(notices::guards::<A::Event>(store, query.stored())).await?;
+            *self.rename_guards.lock() = guards;
         }
         let folded = self.fold(store, &query, as_of).await?;
         // A state from the past must not pass for the latest, and so displace a newer snapshot.

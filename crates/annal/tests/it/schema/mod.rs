@@ -5,6 +5,7 @@ mod codec;
 mod json;
 #[cfg(feature = "json-schema")]
 mod json_schema;
+mod renamed_decisions;
 mod samples;
 mod upcasters;
 
