@@ -226,6 +226,24 @@ fn open<'a>(
     }
 }
 
+/// A decrypted event's data, as it will read once all its subjects are forgotten.
+pub(crate) fn as_forgotten(event: Event<'_>) -> Vec<u8> {
+    let pointers: Vec<_> = event.personal().map(|(pointer, _)| pointer).collect();
+    let (data, mut erased, mut copied) = (event.data(), Vec::new(), 0);
+    for (_, range) in Locator::default().find(data, &pointers) {
+        erased.extend_from_slice(data.get(copied..range.start).unwrap_or_default());
+        erased.extend_from_slice(FORGOTTEN.as_bytes());
+        copied = range.end;
+    }
+    erased.extend_from_slice(data.get(copied..).unwrap_or_default());
+    erased
+}
+
+/// How many more encrypted values `data` seems to hold than its `marks` account for.
+pub(crate) fn unmarked_count(data: &[u8], marks: usize) -> usize {
+    String::from_utf8_lossy(data).matches(r#""$encrypted""#).count().saturating_sub(marks)
+}
+
 fn damaged(event: Event<'_>, cause: impl std::fmt::Display) -> Error {
     Error::corrupt(format!("at position {}, {cause}", event.position()))
 }

@@ -4,6 +4,7 @@
 //! that dies half-way, leaves the rest to one that can.
 
 use std::{
+    mem,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -16,12 +17,14 @@ use super::{ERASURES, reach};
 use crate::{Store, encode};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// In a database each look is a query, and only a failure leaves a request there.
+const DATABASE_POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// How long to wait for another process to record an erasure.
 const PATIENCE: Duration = Duration::from_secs(30);
 const REQUESTS_AT_ONCE: usize = 1000;
 
-/// The event that records an erasure. A reactor or a hand-written projection is told of erasures
-/// by adding [`Self::query`] to its own, and a variant like this to its events.
+/// The event that records an erasure. A reactor is told of erasures if its events have a variant
+/// like this. A hand-written projection also adds [`Self::query`] to its own.
 #[derive(crate::Event, Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SubjectForgotten {
     /// Whose key was destroyed.
@@ -114,11 +117,13 @@ impl Store {
         position.ok_or_else(|| unfinished(&"the log ended"))
     }
 
-    /// Records the erasures that other processes ask for, for as long as the store is open.
+    /// Records the erasures that other processes ask for or left unfinished, for as long as the
+    /// store is open. Until then, keys that are cached would go on encrypting what nobody can read.
     pub(crate) fn serve_requests_to_forget(&self) {
         let (backend, keys) = (Arc::downgrade(self.backend()), self.keys());
+        let interval = self.directory().map_or(DATABASE_POLL_INTERVAL, |_| POLL_INTERVAL);
         if let Ok(runtime) = Handle::try_current() {
-            runtime.spawn(serve(backend, keys, self.vault().recording.clone()));
+            runtime.spawn(serve(backend, keys, self.vault().recording.clone(), interval));
         }
     }
 }
@@ -132,17 +137,21 @@ fn tag(key: KeyId) -> String {
 }
 
 /// It holds the backend only while there is work, so that a dropped store closes at once.
-async fn serve(backend: Weak<dyn Backend>, keys: Keys, turn: Arc<Mutex<()>>) {
-    time::sleep(POLL_INTERVAL).await;
+async fn serve(backend: Weak<dyn Backend>, keys: Keys, turn: Arc<Mutex<()>>, interval: Duration) {
+    let mut waiting = Vec::new();
+    time::sleep(interval).await;
     while backend.strong_count() > 0 {
         // Whoever asked hears of a failure, by not seeing the record.
-        if keys.unrecorded(1).await.is_ok_and(|requests| !requests.is_empty())
+        let earlier = mem::replace(&mut waiting, keys.unrecorded(1).await.unwrap_or_default());
+        // A request that was not there last time may be about to be recorded by its maker.
+        if !waiting.is_empty()
+            && waiting == earlier
             && let Some(backend) = backend.upgrade()
             && let Err(error) = record_requests(&*backend, &turn).await
         {
             tracing::debug!(%error, "an erasure was not recorded");
         }
-        time::sleep(POLL_INTERVAL).await;
+        time::sleep(interval).await;
     }
 }
 

@@ -17,8 +17,12 @@ pub(crate) mod value;
 use annal_core::{Append, Event, OwnedEvent, Page, Read, Result};
 
 pub(crate) use self::{
-    exposure::Exposure, fields::check, fingerprint::recognise_retry, keyring::Vault,
-    master::Masters, reach::Reach,
+    exposure::Exposure,
+    fields::{as_forgotten, check, unmarked_count},
+    fingerprint::recognise_retry,
+    keyring::Vault,
+    master::Masters,
+    reach::{Reach, told_if_expecting},
 };
 pub use self::{
     forget::{Erasure, SubjectForgotten},
@@ -33,7 +37,7 @@ pub(crate) use self::fields::keys_needed;
 /// The stream in which erasures are recorded.
 const ERASURES: &str = "$erasures";
 /// What an erased value reads as.
-const FORGOTTEN: &str = r#"{"$forgotten":true}"#;
+pub(crate) const FORGOTTEN: &str = r#"{"$forgotten":true}"#;
 
 impl Store {
     /// One page of a read, with personal fields decrypted.
@@ -78,7 +82,8 @@ impl Store {
 }
 
 /// What may be logged and kept of why `event` failed, where no erasure reaches. A handler's message
-/// could hold a personal value in any form, and a decoder's quotes the value that does not fit.
+/// or an upcaster's could hold a personal value in any form, and a decoder's quotes the value that
+/// does not fit.
 pub(crate) fn discreet(mut cause: String, event: Event<'_>, is_from_decoding: bool) -> String {
     if event.personal().next().is_none() {
         return cause;
@@ -86,6 +91,11 @@ pub(crate) fn discreet(mut cause: String, event: Event<'_>, is_from_decoding: bo
     if !is_from_decoding {
         return "its handler failed; the message is withheld, as the event holds personal data"
             .into();
+    }
+    if let Some((step, _)) = cause.split_once(": ").filter(|_| cause.starts_with("upcasting ")) {
+        return format!(
+            "{step}: the cause is withheld, as the event holds personal data; `HistoryCheck` shows it"
+        );
     }
     let quoting = ["invalid type", "invalid value", "unknown variant"];
     let end = quoting.iter().filter_map(|words| Some(cause.find(words)? + words.len())).min();

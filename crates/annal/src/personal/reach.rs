@@ -9,7 +9,7 @@ use annal_core::{Checkpoint, Conflict, Error, Query, QueryItem, Read, Result, li
 use parking_lot::Mutex;
 
 use super::{ERASURES, SubjectForgotten, forget};
-use crate::{ConsumerKind, Store};
+use crate::{ConsumerKind, DomainEvent, Store};
 
 pub(crate) struct Reach {
     query: Query,
@@ -97,6 +97,15 @@ impl Reach {
                 return Ok(None);
             }
         }
+    }
+}
+
+/// `query`, with erasures if `E` has a type for them. Asking for that type alone would find none.
+pub(crate) fn told_if_expecting<E: DomainEvent>(query: Query) -> Query {
+    let is_erasure = |name| SubjectForgotten::TYPES.iter().any(|kind| kind.name == name);
+    match E::TYPES.iter().any(|kind| is_erasure(kind.name)) && !is_told(&query) {
+        true => query.or(SubjectForgotten::query()),
+        false => query,
     }
 }
 

@@ -117,7 +117,8 @@ impl Reactor {
         E: DomainEvent,
         F: Future<Output = Result<(), HandlerError>> + Send + 'static,
     {
-        let (reactor, query) = self.reading::<E>();
+        let query = crate::personal::told_if_expecting::<E>(self.query);
+        let (reactor, query) = Self { query, ..self }.reading::<E>();
         let handler = Arc::new(handler);
         let decoding = move |deliveries: Vec<Delivery>| {
             let (handler, query) = (handler.clone(), query.clone());

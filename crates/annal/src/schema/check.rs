@@ -4,8 +4,8 @@ use std::{any::type_name, collections::BTreeMap};
 
 use annal_core::{Event, Query, Result};
 
-use super::{HistoryReport, TypeReport, TypedQuery, query::covers, upcast_event};
-use crate::{Aggregate, DomainEvent, Store};
+use super::{HistoryReport, TypeReport, TypedQuery, query::covers, upcast_data, upcast_event};
+use crate::{Aggregate, DomainEvent, Store, personal};
 
 /// Decodes every event in a store as this build would, and writes nothing.
 ///
@@ -52,7 +52,7 @@ impl HistoryCheck {
         self.readers.push(Reader {
             name: type_name::<E>(),
             query: TypedQuery::<E>::new(query).stored().clone(),
-            decode: |event, ignored| upcast_event::<E>(event, Some(ignored)).map(drop),
+            decode: decode::<E>,
         });
         self
     }
@@ -98,6 +98,19 @@ impl HistoryCheck {
             count(rows, event, None, Some(cause), Vec::new());
         }
     }
+}
+
+/// An event with personal fields must also be readable without them, or an erasure would end replay.
+fn decode<E: DomainEvent>(event: Event<'_>, ignored: &mut Vec<String>) -> Result<(), String> {
+    upcast_event::<E>(event, Some(ignored))?;
+    if event.personal().next().is_none() {
+        return Ok(());
+    }
+    let version = (event.event_type(), event.schema_version());
+    let erased = personal::as_forgotten(event);
+    upcast_data::<E>(version, event.content_type().as_bytes(), &erased, None)
+        .map(drop)
+        .map_err(|cause| format!("once its personal fields are forgotten: {cause}"))
 }
 
 fn count(

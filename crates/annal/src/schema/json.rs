@@ -9,12 +9,18 @@ use serde::{
 };
 use serde_json::value::{RawValue, to_raw_value};
 
+use crate::{Personal, personal::FORGOTTEN};
+
 /// Room for most events, so that their fields and text are allocated once.
 const USUAL_FIELDS: usize = 16;
 const USUAL_BYTES: usize = 512;
 
 /// An event's data, or a part of it, in an upcaster. Values keep their exact text, so `700.00` and
 /// a 30-digit integer survive being moved. Places are JSON pointers, such as `/lines/0/price`.
+///
+/// An erased value stays forgotten whatever is done inside it. Every place in it reads as forgotten,
+/// and it has no items, so an upcaster works the same after an erasure. [`Self::get`] must ask for a
+/// [`Personal`] there.
 #[derive(Clone, Debug)]
 pub struct Json<'a>(Node<'a>);
 
@@ -24,6 +30,8 @@ enum Node<'a> {
     Text(Cow<'a, RawValue>),
     Object(Vec<(Cow<'a, str>, Json<'a>)>),
     Array(Vec<Json<'a>>),
+    /// An erased value, with somewhere to put the items that are added to it.
+    Forgotten(Vec<Json<'a>>),
 }
 
 impl<'a> Json<'a> {
@@ -57,6 +65,9 @@ impl<'a> Json<'a> {
     pub fn remove(&mut self, pointer: &str) -> Result<Self> {
         let (parent, name) = pointer.rsplit_once('/').ok_or_else(|| not_a_pointer(pointer))?;
         let parent = self.find(pointer, parent)?.ok_or_else(|| missing(pointer))?;
+        if let Node::Forgotten(_) = parent.open(pointer)? {
+            return Ok(Self(Node::Forgotten(Vec::new())));
+        }
         let (fields, name) = (parent.fields(pointer)?, unescape(name));
         let place = fields.iter().position(|(field, _)| *field == name);
         Ok(fields.remove(place.ok_or_else(|| missing(pointer))?).1)
@@ -74,7 +85,7 @@ impl<'a> Json<'a> {
     /// The items of the array at `pointer`.
     pub fn items(&mut self, pointer: &str) -> Result<&mut Vec<Self>> {
         match self.find(pointer, pointer)?.ok_or_else(|| missing(pointer))?.open(pointer)? {
-            Node::Array(items) => Ok(items),
+            Node::Array(items) | Node::Forgotten(items) => Ok(items),
             _ => Err(Error::invalid(pointer, "is not an array")),
         }
     }
@@ -99,12 +110,15 @@ impl<'a> Json<'a> {
             return Ok(Some(self));
         }
         let (name, rest) = first_step(pointer, path)?;
-        let child = match self.open(pointer)? {
+        if let Node::Forgotten(_) = self.open(pointer)? {
+            return Ok(Some(self));
+        }
+        let child = match &mut self.0 {
             Node::Object(fields) => {
                 fields.iter_mut().find(|(field, _)| *field == name).map(|(_, value)| value)
             }
             Node::Array(items) => name.parse().ok().and_then(|index: usize| items.get_mut(index)),
-            Node::Text(_) => None,
+            Node::Text(_) | Node::Forgotten(_) => None,
         };
         child.map_or(Ok(None), |child| child.find(pointer, rest))
     }
@@ -115,9 +129,13 @@ impl<'a> Json<'a> {
             return Ok(Some(std::mem::replace(self, value)));
         }
         let (name, rest) = first_step(pointer, path)?;
-        if let Node::Array(items) = self.open(pointer)? {
-            let item = name.parse().ok().and_then(|index: usize| items.get_mut(index));
-            return item.ok_or_else(|| missing(pointer))?.put(pointer, rest, value);
+        match self.open(pointer)? {
+            Node::Array(items) => {
+                let item = name.parse().ok().and_then(|index: usize| items.get_mut(index));
+                return item.ok_or_else(|| missing(pointer))?.put(pointer, rest, value);
+            }
+            Node::Forgotten(_) => return Ok(None),
+            Node::Object(_) | Node::Text(_) => {}
         }
         let fields = self.fields(pointer)?;
         if let Some((_, child)) = fields.iter_mut().find(|(field, _)| *field == name) {
@@ -158,6 +176,7 @@ impl Node<'_> {
         match self {
             Self::Text(text) => Node::Text(Cow::Owned(text.into_owned())),
             Self::Array(items) => Node::Array(items.into_iter().map(own).collect()),
+            Self::Forgotten(_) => Node::Forgotten(Vec::new()),
             Self::Object(fields) => Node::Object(
                 fields.into_iter().map(|(name, it)| (name.into_owned().into(), own(it))).collect(),
             ),
@@ -171,6 +190,7 @@ impl Serialize for Json<'_> {
             Node::Text(text) => text.serialize(serializer),
             Node::Object(fields) => serializer.collect_map(fields.iter().map(|(k, v)| (k, v))),
             Node::Array(items) => items.serialize(serializer),
+            Node::Forgotten(_) => Personal::<()>::Forgotten.serialize(serializer),
         }
     }
 }
@@ -181,6 +201,9 @@ fn borrowed(text: &RawValue) -> Node<'_> {
 
 /// The parts of an object or an array, each still as text. `None` for any other value.
 fn split(text: &str) -> Option<serde_json::Result<Node<'_>>> {
+    if text == FORGOTTEN {
+        return Some(Ok(Node::Forgotten(Vec::new())));
+    }
     let mut json = serde_json::Deserializer::from_str(text);
     let node = match text.as_bytes().first()? {
         b'{' => json.deserialize_map(Fields),

@@ -37,7 +37,11 @@ impl Store {
         if access != Access::Fill {
             store.refuse_unfinished().await?;
             // In a store that is being filled, an event of its own would end the copy.
-            if store.directory().is_some() {
+            let has_shared_keys = store.directory().is_some();
+            #[cfg(feature = "postgres")]
+            let has_shared_keys =
+                has_shared_keys || (access == Access::Write && store.postgres().is_some());
+            if has_shared_keys {
                 store.serve_requests_to_forget();
             }
         }

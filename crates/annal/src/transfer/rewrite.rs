@@ -16,7 +16,7 @@ use foldhash::{HashMap, HashSet};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::source::Source;
-use crate::{HandlerError, Store};
+use crate::{HandlerError, Store, personal::unmarked_count};
 
 const REMEMBERED_STREAMS: usize = 200_000;
 const LOOKUPS_AT_ONCE: usize = 16;
@@ -85,6 +85,14 @@ fn check(new: &NewEvent, old: Event<'_>) -> Result<()> {
             let message = format!("{:?} is not one of the event's encrypted values", field.pointer);
             return Err(Error::invalid("personal", message));
         }
+    }
+    let marks = old.personal().count();
+    if marks > 0
+        && unmarked_count(new.data.as_bytes(), new.personal.len())
+            > unmarked_count(old.data(), marks)
+    {
+        let message = "lacks an encrypted value that is in the data, which nobody could then read";
+        return Err(Error::invalid("personal", message));
     }
     Ok(())
 }

@@ -3,7 +3,10 @@
 use annal_core::{Error, Event, Flags, JSON, Result};
 
 use super::{DomainEvent, EventType};
-use crate::schema::{self, Upcasters};
+use crate::{
+    personal,
+    schema::{self, Upcasters},
+};
 
 /// What writers that know no media types, KurrentDB's clients among them, call all but JSON.
 pub(crate) const ANY_BYTES: &str = "application/octet-stream";
@@ -31,7 +34,7 @@ pub fn decode<E: DomainEvent>(event: Event<'_>) -> Result<impl Iterator<Item = E
         Err(cause) => Err(Error::Unreadable {
             stream: event.stream().to_owned(),
             version: event.version(),
-            cause,
+            cause: personal::discreet(cause, event, true),
         }),
     }
 }

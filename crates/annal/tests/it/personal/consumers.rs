@@ -28,7 +28,7 @@ impl KeyedView for Account {
 }
 
 #[derive(Event, Serialize, Deserialize)]
-enum Told {
+pub(super) enum Told {
     Opened {
         customer: u32,
         #[event(personal = "customer-{customer}")]
@@ -157,8 +157,7 @@ async fn a_reactor_is_told_and_its_retry_gets_no_erased_value() -> Result<()> {
             Ok(())
         }
     };
-    let query = openings().or(SubjectForgotten::query());
-    let reactor = Reactor::new("crm", query, Start::Beginning).start(&store, handler).await?;
+    let reactor = Reactor::new("crm", openings(), Start::Beginning).start(&store, handler).await?;
     store.append(encode("account-7", &opened(41, NAME))?).await?;
     assert_eq!(seen.recv().await.unwrap(), NAME);
     assert_eq!(store.forget("customer-41").await?.behind, ["crm"]);

@@ -4,6 +4,10 @@ mod consumers;
 mod encryption;
 mod forgetting;
 mod keys;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod processes;
+mod upcasters;
 
 use std::{
     fs,

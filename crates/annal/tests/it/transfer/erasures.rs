@@ -80,3 +80,14 @@ async fn a_transform_can_move_a_personal_field_which_stays_readable_and_erasable
     target.forget("ann").await.unwrap();
     assert_eq!(texts(&target).await, [r#"{"owner":{"$forgotten":true}}"#, r#"{"owner":"bob"}"#]);
 }
+
+#[tokio::test]
+async fn a_transform_that_keeps_an_encrypted_value_without_its_mark_is_refused() {
+    let source = memory().await;
+    let event = NewEvent::new("people", "Named", r#"{"name":"Ann"}"#).personal("/name", "ann");
+    source.append(event).await.unwrap();
+    let transform = Transfer::transform(&source, "retype", |stored| {
+        Ok(vec![NewEvent::new("people", "Called", stored.given.data)])
+    });
+    assert_refused(transform.run(&memory().await).await, "nobody could then read");
+}
