@@ -1,6 +1,6 @@
 //! A fold for each key, gathered in memory and written in bulk.
 
-use std::{marker::PhantomData, sync::Arc};
+use std::{marker::PhantomData, mem, sync::Arc};
 
 use annal_core::{
     Batch, Checkpoint, Error, Event, Query, Result, limits,
@@ -10,14 +10,14 @@ use async_trait::async_trait;
 use foldhash::HashMap;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Fold, Projector};
+use super::{Fold, Projector, blocking};
 use crate::{DomainEvent, Failure, schema::TypedQuery};
 
 const CACHED_ROWS: usize = 100_000;
 /// Rows are measured when they are loaded or written. In between, one is taken to grow by the data
 /// of each event that it folds.
 const CACHED_BYTES: usize = 64 << 20;
-const STEPS_BETWEEN_YIELDS: usize = 256;
+const ROWS_BETWEEN_YIELDS: usize = 1024;
 
 /// One row of a read model, and how events change it. Start it with
 /// [`Store::view`](crate::Store::view).
@@ -73,19 +73,22 @@ impl<V: KeyedView> Projector for Keyed<V> {
 
     async fn open(&self, claim: &Claim) -> Result<Box<dyn Fold>> {
         self.sink.index(claim, V::INDEXES).await?;
-        Ok(Box::new(Cache::<V> {
-            sink: self.sink.clone(),
-            places: HashMap::default(),
-            slots: Vec::new(),
-            changed: Vec::new(),
-            holds_every_row: claim.checkpoint == Checkpoint::START,
-            size_bytes: 0,
-        }))
+        let holds_every_row = claim.checkpoint == Checkpoint::START;
+        let cache = Cache::<V> { holds_every_row, ..Cache::default() };
+        Ok(Box::new(KeyedFold { sink: self.sink.clone(), cache }))
     }
 }
 
-struct Cache<V> {
+struct KeyedFold<V> {
     sink: Arc<dyn RowSink>,
+    cache: Cache<V>,
+}
+
+/// An event whose row is still to be loaded: the row's place, and the event's index in its batch.
+type Waiting<V> = (usize, usize, <V as KeyedView>::Event);
+
+#[derive(Default)]
+struct Cache<V> {
     places: HashMap<String, usize>,
     slots: Vec<Slot<V>>,
     /// The places of the rows to write.
@@ -118,36 +121,18 @@ impl<V: KeyedView> Cache<V> {
         let Some(slot) = self.slots.get_mut(place) else { return };
         slot.row.get_or_insert_default().apply(event, stored);
         slot.row.take_if(|row| row.is_deleted());
-        slot.size_bytes += stored.data().len();
-        self.size_bytes += stored.data().len();
+        let growth_bytes = stored.data().len();
+        slot.size_bytes += growth_bytes;
+        self.size_bytes += growth_bytes;
         if !slot.is_changed {
             slot.is_changed = true;
             self.changed.push(place);
         }
     }
 
-    async fn load_from(&mut self, claim: &Claim, first_place: usize) -> Result<()> {
-        let slots = self.slots.get_mut(first_place..).unwrap_or_default();
-        if self.holds_every_row || slots.is_empty() {
-            return Ok(());
-        }
-        let keys = slots.iter().map(|slot| slot.key.clone()).collect();
-        let stored = self.sink.load(claim, keys).await?;
-        for (slot, text) in slots.iter_mut().zip(stored) {
-            let Some(text) = text else { continue };
-            slot.row = Some(decode_row(&text)?);
-            slot.size_bytes = text.len();
-            self.size_bytes += text.len();
-        }
-        Ok(())
-    }
-}
-
-#[async_trait]
-impl<V: KeyedView> Fold for Cache<V> {
-    async fn apply(&mut self, claim: &Claim, events: &Batch) -> Result<(), Failure> {
+    /// Folds the events whose rows are in memory, and gives the others.
+    fn fold_known(&mut self, events: &Batch) -> Result<Vec<Waiting<V>>, Failure> {
         let known_slots = self.slots.len();
-        // The events of rows that must be loaded first, which is done for all of them at once.
         let mut waiting = Vec::new();
         let query = TypedQuery::<V::Event>::new(V::query());
         for (index, stored) in events.iter().enumerate() {
@@ -158,56 +143,93 @@ impl<V: KeyedView> Fold for Cache<V> {
                         place if place < known_slots || self.holds_every_row => {
                             self.change(place, &event, stored);
                         }
-                        place => waiting.push((place, event, stored)),
+                        place => waiting.push((place, index, event)),
                     }
                 }
                 Ok(())
             })?;
-            give_way(index).await;
         }
-        self.load_from(claim, known_slots).await?;
-        for (index, (place, event, stored)) in waiting.into_iter().enumerate() {
+        Ok(waiting)
+    }
+
+    /// Takes in the stored rows of the newest slots, and folds the events that waited for them.
+    fn fold_waiting(
+        &mut self,
+        texts: Vec<Option<String>>,
+        waiting: Vec<Waiting<V>>,
+        events: &Batch,
+    ) -> Result<(), Failure> {
+        for (slot, text) in self.slots.iter_mut().rev().zip(texts.into_iter().rev()) {
+            let Some(text) = text else { continue };
+            slot.row = Some(decode_row(&text)?);
+            slot.size_bytes = text.len();
+            self.size_bytes += text.len();
+        }
+        for (place, index, event) in waiting {
+            let Some(stored) = events.get(index) else { continue };
             Failure::guard(stored, || {
                 self.change(place, &event, stored);
                 Ok(())
             })?;
-            give_way(index).await;
-        }
-        Ok(())
-    }
-
-    fn is_full(&self) -> bool {
-        self.slots.len() >= CACHED_ROWS || self.size_bytes >= CACHED_BYTES
-    }
-
-    async fn commit(&mut self, claim: &Claim, checkpoint: Checkpoint) -> Result<()> {
-        let mut rows = Vec::with_capacity(self.changed.len());
-        while let Some(place) = self.changed.pop() {
-            let Some(slot) = self.slots.get_mut(place) else { continue };
-            let text =
-                slot.row.as_ref().map(serde_json::to_string).transpose().map_err(|cause| {
-                    Error::invalid(V::NAME, format!("a row cannot be written as JSON: {cause}"))
-                })?;
-            let size_bytes = text.as_ref().map_or(0, String::len);
-            self.size_bytes = self.size_bytes - slot.size_bytes + size_bytes;
-            (slot.size_bytes, slot.is_changed) = (size_bytes, false);
-            rows.push((slot.key.clone(), text));
-            give_way(self.changed.len()).await;
-        }
-        self.sink.commit(claim, rows, checkpoint).await?;
-        if self.slots.len() >= CACHED_ROWS || self.size_bytes >= CACHED_BYTES / 2 {
-            self.places.clear();
-            self.slots.clear();
-            (self.size_bytes, self.holds_every_row) = (0, false);
         }
         Ok(())
     }
 }
 
-/// Keeps a slow fold from holding up other tasks, and the renewal of its own lease.
-async fn give_way(step: usize) {
-    if (step + 1).is_multiple_of(STEPS_BETWEEN_YIELDS) {
-        tokio::task::yield_now().await;
+impl<V: KeyedView> KeyedFold<V> {
+    /// The application's fold runs on a thread of its own, so that it holds up neither other tasks
+    /// nor the renewal of its lease, and the next page can be read meanwhile.
+    async fn off_runtime<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&mut Cache<V>) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let mut cache = mem::take(&mut self.cache);
+        let (outcome, cache) = blocking(move || (work(&mut cache), cache)).await?;
+        self.cache = cache;
+        outcome
+    }
+}
+
+#[async_trait]
+impl<V: KeyedView> Fold for KeyedFold<V> {
+    async fn apply(&mut self, claim: &Claim, events: &Batch) -> Result<(), Failure> {
+        let (known_slots, events) = (self.cache.slots.len(), events.clone());
+        let (waiting, events) =
+            self.off_runtime(move |cache| Ok((cache.fold_known(&events)?, events))).await?;
+        if waiting.is_empty() {
+            return Ok(());
+        }
+        let keys = self.cache.slots.iter().skip(known_slots).map(|slot| slot.key.clone()).collect();
+        let texts = self.sink.load(claim, keys).await?;
+        self.off_runtime(move |cache| cache.fold_waiting(texts, waiting, &events)).await
+    }
+
+    fn is_full(&self) -> bool {
+        self.cache.slots.len() >= CACHED_ROWS || self.cache.size_bytes >= CACHED_BYTES
+    }
+
+    async fn commit(&mut self, claim: &Claim, checkpoint: Checkpoint) -> Result<()> {
+        let cache = &mut self.cache;
+        let mut rows = Vec::with_capacity(cache.changed.len());
+        while let Some(place) = cache.changed.pop() {
+            let Some(slot) = cache.slots.get_mut(place) else { continue };
+            let text =
+                slot.row.as_ref().map(serde_json::to_string).transpose().map_err(|cause| {
+                    Error::invalid(V::NAME, format!("a row cannot be written as JSON: {cause}"))
+                })?;
+            let size_bytes = text.as_ref().map_or(0, String::len);
+            cache.size_bytes = cache.size_bytes - slot.size_bytes + size_bytes;
+            (slot.size_bytes, slot.is_changed) = (size_bytes, false);
+            rows.push((slot.key.clone(), text));
+            if rows.len() % ROWS_BETWEEN_YIELDS == 0 {
+                tokio::task::yield_now().await;
+            }
+        }
+        self.sink.commit(claim, rows, checkpoint).await?;
+        if cache.slots.len() >= CACHED_ROWS || cache.size_bytes >= CACHED_BYTES / 2 {
+            *cache = Cache::default();
+        }
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use annal_core::{Batch, Checkpoint, Conflict, Error, Mark, Query, Read, Result, sink::Claim};
+use futures_util::future::OptionFuture;
 
 use super::{Fold, Projector};
 use crate::{
@@ -137,17 +138,21 @@ impl<'a> Lane<'a> {
     async fn fold_below(&mut self, before: u64) -> Result<(), Failure> {
         let (after, history) = (self.seen.position, self.seen);
         let mut read = Read { after, before, history, ..Read::new(self.query.clone()) };
-        loop {
-            let page = self.session.store.read_page(&read).await?;
+        let store = &self.session.store;
+        let mut next_page = Some(store.read_page(&read).await);
+        while let Some(page) = next_page.transpose()? {
             if let Some((reach, refolded_for)) = self.erasures {
-                reach.look(&self.session.store, Some(page.head)).await?;
+                reach.look(store, Some(page.head)).await?;
                 if reach.refolded_for() != refolded_for {
                     let consumer = self.session.name().to_owned();
                     return Err(Error::from(Conflict::Fenced { consumer }).into());
                 }
             }
             read.advance(&page);
-            if let Err(failure) = self.apply(&page.events).await {
+            let read_ahead = OptionFuture::from(page.more.then(|| store.read_page(&read)));
+            let applied;
+            (applied, next_page) = tokio::join!(self.apply(&page.events), read_ahead);
+            if let Err(failure) = applied {
                 let mark = failure.event.as_ref().map(|event| event.mark);
                 let first = page.events.iter().find(|event| Some(event.header().mark) == mark);
                 self.failed_append = first.map(|event| event.position());
@@ -163,10 +168,11 @@ impl<'a> Lane<'a> {
                 self.publish();
             }
             if is_last {
-                return Ok(());
+                break;
             }
             tokio::task::yield_now().await;
         }
+        Ok(())
     }
 
     async fn apply(&mut self, events: &Batch) -> Result<(), Failure> {

@@ -105,6 +105,15 @@ fn check_name(name: &str) -> Result<()> {
     Err(Error::invalid("name", message))
 }
 
+/// Runs `work` on a thread that may block.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|ended| match ended.try_into_panic() {
+        // Only the application's own code can panic, and that belongs to its caller.
+        Ok(payload) => std::panic::resume_unwind(payload),
+        Err(cancelled) => Error::unavailable(cancelled),
+    })
+}
+
 impl Reader {
     /// Folds the events into an answer on demand, and stores nothing.
     pub async fn fold<S, E: DomainEvent>(

@@ -206,12 +206,7 @@ pub(crate) async fn off_runtime<T: Send + 'static>(
     path: Option<&Path>,
     work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
 ) -> Result<T> {
-    match tokio::task::spawn_blocking(work).await.map_err(|ended| ended.try_into_panic()) {
-        Ok(answer) => answer.map_err(|fault| fault.in_database(path)),
-        // Only the application's own query can panic, and that belongs to its caller.
-        Err(Ok(payload)) => std::panic::resume_unwind(payload),
-        Err(Err(cancelled)) => Err(Error::unavailable(cancelled)),
-    }
+    super::blocking(work).await?.map_err(|fault| fault.in_database(path))
 }
 
 fn configure(writer: &Connection) -> rusqlite::Result<()> {
