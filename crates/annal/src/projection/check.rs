@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{
     KeyedView, Sqlite, View,
-    keyed::Keyed,
+    keyed::{Keyed, stored_query},
     lane::{Lane, Role},
 };
 use crate::consumer::Session;
@@ -57,7 +57,7 @@ impl<V: KeyedView> View<V> {
         self.wait_until_built().await?;
         let session = Session::detached(self.store(), V::NAME).await?;
         let scratch = Sqlite::temporary().await?;
-        let (query, projector) = (V::query().into(), Keyed::<V>::new(Arc::new(scratch.clone())));
+        let (query, projector) = (stored_query::<V>(), Keyed::<V>::new(Arc::new(scratch.clone())));
         let mut replay = Lane::open(&session, &query, &projector, "", Role::Scratch).await?;
         replay.promote().await?;
 

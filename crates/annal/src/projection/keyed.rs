@@ -54,6 +54,11 @@ pub trait KeyedView: Default + Serialize + DeserializeOwned + Send + 'static {
     }
 }
 
+/// What a view asks the store for, which includes its types' former names.
+pub(super) fn stored_query<V: KeyedView>() -> Query {
+    TypedQuery::<V::Event>::new(V::query()).stored().clone()
+}
+
 pub(super) struct Keyed<V> {
     sink: Arc<dyn RowSink>,
     row: PhantomData<fn() -> V>,

@@ -9,9 +9,9 @@ use annal_core::{
 
 use super::{
     KeyedView, Projection, Sqlite,
-    keyed::{Keyed, decode_row},
+    keyed::{Keyed, decode_row, stored_query},
 };
-use crate::{Consumer, ConsumerKind, Store, schema::TypedQuery};
+use crate::{Consumer, ConsumerKind, Store};
 
 impl Store {
     /// Starts a keyed view in its default place, which is the store's own database if that is
@@ -28,7 +28,7 @@ impl Store {
     pub async fn view_in<V: KeyedView>(&self, sink: impl RowSink) -> Result<View<V>> {
         V::INDEXES.iter().try_for_each(|field| check_field(field))?;
         let sink: Arc<dyn RowSink> = Arc::new(sink);
-        let query = TypedQuery::<V::Event>::new(V::query()).stored().clone();
+        let query = stored_query::<V>();
         let projection = Projection { version: V::VERSION, ..Projection::new(V::NAME, query) };
         let projector = Arc::new(Keyed::<V>::new(sink.clone()));
         let consumer = projection.start_as(ConsumerKind::View, self, projector).await?;

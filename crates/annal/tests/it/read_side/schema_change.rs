@@ -94,6 +94,7 @@ async fn every_consumer_by_type_gets_what_old_events_become() -> annal::Result<(
     let list = "SELECT group_concat(units) FROM receipts";
     let rows: String = sql.read(|sql| sql.query_row(list, [], |row| row.get(0))).await?;
     assert_eq!(rows, "1,2,4,5");
+    assert_eq!((view.check().await?.differing, sql.check().await?.differing), (0, 0));
     Ok(())
 }
 
