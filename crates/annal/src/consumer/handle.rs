@@ -120,16 +120,15 @@ impl Consumer {
         let orders = Registration::load(self.store(), self.name()).await?.revision;
         let head = self.store().head().await?.position;
         let verdict = |progress: &Progress| {
-            let Progress { report, settled, halted, .. } = progress;
+            let Progress { report, settled, .. } = progress;
             if settled.is_some_and(|(obeyed, position)| obeyed >= orders && position >= head) {
                 return Some(Ok(()));
             }
-            // A halt from before the latest orders may be about to end.
             let rebuild_failure = report.failure.as_ref().filter(|_| report.gave_up);
             let rebuild_failure = rebuild_failure.filter(|_| report.rebuilt_to.is_some());
             let cause =
                 rebuild_failure.map(|failure| format!("its rebuild has stopped: {failure}"));
-            halted.clone().or(cause).filter(|_| report.orders >= orders).map(Err)
+            progress.halt_under(orders).or(cause.filter(|_| report.orders >= orders)).map(Err)
         };
         self.wait(verdict).await.map_err(|cause| self.behind(head, cause))
     }
@@ -164,6 +163,14 @@ impl Consumer {
         self.shared.progress.clone()
     }
 
+    /// The revision of its latest orders if it is halted, and otherwise 0, which costs no read.
+    pub(crate) async fn orders_if_halted(&self) -> u64 {
+        if self.shared.progress.borrow().halted.is_none() {
+            return 0;
+        }
+        Registration::load(self.store(), self.name()).await.map_or(0, |orders| orders.revision)
+    }
+
     /// Waits until a projection answers from this build's own rows.
     pub(crate) async fn wait_until_built(&self) -> Result<()> {
         self.wait_in_time(|progress| progress.is_current).await.map_err(|cause| {
@@ -172,11 +179,18 @@ impl Consumer {
     }
 
     async fn wait_in_time(&self, is_done: impl Fn(&Progress) -> bool) -> Result<(), String> {
-        let verdict = |progress: &Progress| match is_done(progress) {
-            true => Some(Ok(())),
-            false => progress.halted.clone().map(Err),
+        if is_done(&self.shared.progress.borrow()) {
+            return Ok(());
+        }
+        let waiting = async {
+            let orders = self.orders_if_halted().await;
+            let verdict = |progress: &Progress| match is_done(progress) {
+                true => Some(Ok(())),
+                false => progress.halt_under(orders).map(Err),
+            };
+            self.wait(verdict).await
         };
-        timeout(self.timeout, self.wait(verdict)).await.unwrap_or_else(|_| {
+        timeout(self.timeout, waiting).await.unwrap_or_else(|_| {
             let report = self.shared.progress.borrow().report.clone();
             let mut cause = format!("after {:?} it is at {}", self.timeout, report.position);
             cause.extend(report.rebuilt_to.map(|position| format!(", and rebuilt to {position}")));

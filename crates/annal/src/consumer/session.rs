@@ -35,6 +35,13 @@ pub(crate) struct Progress {
     pub halted: Option<String>,
 }
 
+impl Progress {
+    /// Why it is halted. A halt from before `orders` does not count, because it may be about to end.
+    pub fn halt_under(&self, orders: u64) -> Option<String> {
+        self.halted.clone().filter(|_| self.report.orders >= orders)
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Session {
     pub store: Store,

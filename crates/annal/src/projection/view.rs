@@ -128,17 +128,23 @@ pub struct Watch<V, T> {
 impl<V: KeyedView, T> Watch<V, T> {
     /// At first the current answer, and after that the next one that differs. A caller that is
     /// slower than the changes gets the latest, and costs no memory. Dropping the future loses
-    /// nothing. It is an error once the view is shut down.
+    /// nothing. In place of waiting, it is an error while the view is paused or has failed, and once
+    /// it is shut down.
     pub async fn next(&mut self) -> Result<T> {
         let mut changes = self.view.changes();
         loop {
-            changes.mark_unchanged();
+            // Before the rows are read, so that the last change before a halt is given.
+            let orders = self.view.orders_if_halted().await;
+            let halt = changes.borrow_and_update().halt_under(orders);
             let (texts, rows) = self.view.select(&self.selection).await?;
             if self.last.as_ref() != Some(&texts) {
                 self.last = Some(texts);
                 return Ok((self.shape)(rows));
             }
             drop(rows);
+            if let Some(cause) = halt {
+                return Err(Error::unavailable(format!("{:?} stands still: {cause}", V::NAME)));
+            }
             let ended = |_| Error::unavailable(format!("{:?} was shut down", V::NAME));
             changes.changed().await.map_err(ended)?;
         }

@@ -122,6 +122,34 @@ async fn a_watch_gives_the_current_row_and_then_each_change() {
 }
 
 #[tokio::test]
+async fn a_watch_on_a_failed_view_gives_its_last_change_and_then_the_cause() {
+    let store = memory().await;
+    let stock = store.view::<Stock>().await.unwrap();
+    let mut watch = stock.watch("item-1");
+    assert_eq!(watch.next().await.unwrap(), None);
+    receive(&store, "item-1", 4).await;
+    store.append(NewEvent::new("item-1", "Unheard", "{}")).await.unwrap();
+    receive(&store, "item-1", 1).await;
+    assert_eq!(watch.next().await.unwrap().unwrap().units, 4);
+    let error = watch.next().await.unwrap_err().to_string();
+    assert!(error.contains("has stopped") && error.contains("at position 2"), "{error}");
+
+    store.consumers().skip("stock", Some(2), "test data").await.unwrap();
+    assert_eq!(watch.next().await.unwrap().unwrap().units, 5);
+}
+
+#[tokio::test]
+async fn a_query_just_after_a_resume_waits_instead_of_blaming_the_pause() {
+    let store = memory().await;
+    let stock = store.view::<Stock>().await.unwrap();
+    store.consumers().pause("stock").await.unwrap();
+    eventually(async || stock.wait_for(receive(&store, "item-2", 1).await).await.is_err()).await;
+    let position = receive(&store, "item-1", 4).await;
+    store.consumers().resume("stock").await.unwrap();
+    assert_eq!(stock.at_least(position).get("item-1").await.unwrap().unwrap().units, 4);
+}
+
+#[tokio::test]
 async fn a_second_process_answers_while_it_stands_by_and_then_takes_over() {
     let (store, sink) = (memory().await, Sqlite::memory().await.unwrap());
     let first = store.view_in::<Stock>(sink.clone()).await.unwrap();
