@@ -1,11 +1,12 @@
 //! What operators can ask of consumers. Requests go into cells, so any process can make them, and
 //! the application carries them out when it runs.
 
-use annal_core::{CellGuard, CellWrite, Error, Mark, Problem, Result, limits};
+use annal_core::{CellGuard, CellWrite, Conflict, Error, Mark, Problem, Result, limits};
 
 use super::{
     ConsumerStatus, Lease, Registration, Skip,
     cells::{self, Kept},
+    registration::WRITE_ATTEMPTS,
 };
 use crate::{
     Parked, Start, Store,
@@ -112,10 +113,21 @@ impl Consumers {
     pub async fn reset(&self, name: &str, start: Start) -> Result<()> {
         let orders = self.reactor_orders(name).await?;
         let ledger = Ledger::at(start.resolve(&self.store).await?);
-        let guard = cells::unchanged(Ledger::find(&self.store, name).await?.as_ref());
-        let mut writes = self.hold_deletions(name).await?;
-        writes.push(ledger.write(name, guard)?);
-        self.order(&orders, writes).await
+        let mut attempts_left = WRITE_ATTEMPTS;
+        loop {
+            let guard = cells::unchanged(Ledger::find(&self.store, name).await?.as_ref());
+            let mut writes = self.hold_deletions(name).await?;
+            writes.push(ledger.write(name, guard)?);
+            match self.order(&orders, writes).await {
+                // The reactor saved its progress at the same moment.
+                Err(Error::Conflict(Conflict::Cell { key }))
+                    if key != orders.key && attempts_left > 0 =>
+                {
+                    attempts_left -= 1;
+                }
+                answer => return answer,
+            }
+        }
     }
 
     /// Forgets a consumer that no process runs, with its checkpoint, skips and parked events.

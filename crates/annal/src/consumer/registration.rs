@@ -14,7 +14,7 @@ use crate::Store;
 
 /// Room for a stream's name and a group's, with a stream's name beside them in a cell's key.
 const NAME_BYTES: usize = 1280;
-const WRITE_ATTEMPTS: u32 = 100;
+pub(super) const WRITE_ATTEMPTS: u32 = 100;
 
 /// What sort of thing a consumer is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use annal_core::{Clock, Conflict, Error, ManualClock, Memory, Result, Timestamp};
+use annal_core::{Clock, Error, ManualClock, Memory, Result, Timestamp};
 
 use super::Faulty;
 use crate::{Consumer, Start, Store, process::deadlines};
@@ -83,12 +83,6 @@ impl World {
     /// Has a reactor, group or process get every event after `position` again, as it would if it
     /// had been killed before saving its progress. Its parked events are forgotten.
     pub async fn redeliver(&self, consumer: &Consumer, position: u64) -> Result<()> {
-        loop {
-            match self.store.consumers().reset(consumer.name(), Start::After(position)).await {
-                // It saved its progress at the same moment.
-                Err(Error::Conflict(Conflict::Cell { .. })) => {}
-                answer => return answer,
-            }
-        }
+        self.store.consumers().reset(consumer.name(), Start::After(position)).await
     }
 }

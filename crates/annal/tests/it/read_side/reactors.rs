@@ -48,6 +48,25 @@ async fn the_start_counts_once_and_a_missing_checkpoint_is_an_error() {
 }
 
 #[tokio::test]
+async fn a_reset_gets_through_while_progress_is_being_saved() {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, outbox) = (Store::open(folder.path()).await.unwrap(), Outbox::default());
+    receive(&store, "item-1", 1).await;
+    outbox.fill(&store, reactor("mailer", Start::Now), |_| false).await.shutdown().await;
+    let (cells, key) = (store.backend().cells(), r#"consumers/checkpoint/"mailer"/"#);
+    let saving = async {
+        for _ in 0..50 {
+            let cell = cells.get(Durability::Durable, key).await.unwrap().unwrap();
+            let same = CellWrite::set(key, cell.value, CellGuard::Revision(cell.revision));
+            cells.write(Durability::Durable, vec![same]).await.ok();
+        }
+    };
+    let consumers = store.consumers();
+    tokio::join!(consumers.reset("mailer", Start::Beginning), saving).0.unwrap();
+    assert_eq!(consumers.status("mailer").await.unwrap().position, 0);
+}
+
+#[tokio::test]
 async fn streams_are_handled_side_by_side() {
     let store = memory().await;
     for stream in ["item-1", "item-2", "item-3"] {
