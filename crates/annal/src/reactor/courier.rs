@@ -1,6 +1,6 @@
 //! Getting one lane's next events handled: attempts, time-outs and back-off.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use annal_core::{Event, OwnedEvent};
 use async_trait::async_trait;
@@ -52,6 +52,12 @@ impl Recipient for Handler {
 pub(super) enum Outcome {
     /// This many of the events, from the first.
     Handled(usize),
+    /// The first is to have this attempt, alone, after the delay.
+    Retry {
+        first: OwnedEvent,
+        attempt: u32,
+        delay: Duration,
+    },
     Park(Parked),
     /// The session is ending, and the events are left for the next.
     Left,
@@ -68,60 +74,55 @@ pub(super) struct Courier {
 }
 
 impl Courier {
-    pub async fn deliver(&self, mut events: Vec<OwnedEvent>) -> Outcome {
-        let Some(first) = events.first().cloned() else { return Outcome::Handled(0) };
-        let (first, Self { session, reactor, crashes, .. }) = (first.get(), self);
+    /// Makes one attempt.
+    pub async fn deliver(&self, mut events: Vec<OwnedEvent>, attempt: u32) -> Outcome {
+        let Some(stored) = events.first().cloned() else { return Outcome::Handled(0) };
+        let (first, Self { session, reactor, crashes, .. }) = (stored.get(), self);
         if let Some(failure) = crashes.conviction(first) {
             return self.park(first, failure, CrashWatch::STRIKES);
         }
         if crashes.is_careful(first.position()) {
             events.truncate(1);
         }
-        let mut attempt = 1;
-        loop {
-            let turn = tokio::select! {
-                biased;
-                () = session.stopping() => return Outcome::Left,
-                Some(turn) = self.recipient.turn() => turn,
-            };
-            // Only now, because an erasure may have come while the events waited.
-            let plain = match session.store.decrypt(&events).await {
-                Ok(plain) => plain,
-                Err(error) => return Outcome::Failed(error.into()),
-            };
-            let first = plain.first().map_or(first, OwnedEvent::get);
-            let handling =
-                self.attempt(turn, &plain, attempt).instrument(self.span(first, attempt));
-            let error = match crashes.handle(session, first.position(), handling).await {
-                Ok(Ok(())) => {
-                    session.recovered(|failed| failed == first.position());
-                    return Outcome::Handled(events.len());
-                }
-                Ok(Err(error)) => error,
-                Err(error) => return Outcome::Failed(error.into()),
-            };
-            let delay = match error.advice {
-                Advice::RetryAfter(delay) => delay,
-                _ => back_off(attempt, reactor.first_delay, reactor.longest_delay),
-            };
-            if events.len() > 1 {
-                // Any of them may be at fault, so the first has not used an attempt.
-                events.truncate(1);
-            } else {
-                let failure = Failure::of_handler(first, &error);
-                if failure.remedy == Remedy::Stop {
-                    return Outcome::Failed(failure);
-                }
-                if error.advice == Advice::Park || attempt >= reactor.attempts {
-                    session.recovered(|failed| failed == first.position());
-                    return self.park(first, failure, attempt);
-                }
-                tracing::warn!(consumer = &*self.name, %failure, attempt, "will try again");
-                session.publish(|progress| progress.report.failure = Some(failure));
-                attempt += 1;
+        let turn = tokio::select! {
+            biased;
+            () = session.stopping() => return Outcome::Left,
+            Some(turn) = self.recipient.turn() => turn,
+        };
+        // Only now, because an erasure may have come while the events waited.
+        let plain = match session.store.decrypt(&events).await {
+            Ok(plain) => plain,
+            Err(error) => return Outcome::Failed(error.into()),
+        };
+        let first = plain.first().map_or(first, OwnedEvent::get);
+        let handling = self.attempt(turn, &plain, attempt).instrument(self.span(first, attempt));
+        let error = match crashes.handle(session, first.position(), handling).await {
+            Ok(Ok(())) => {
+                session.recovered(|failed| failed == first.position());
+                return Outcome::Handled(events.len());
             }
-            session.rest(delay).await;
+            Ok(Err(error)) => error,
+            Err(error) => return Outcome::Failed(error.into()),
+        };
+        let delay = match error.advice {
+            Advice::RetryAfter(delay) => delay,
+            _ => back_off(attempt, reactor.first_delay, reactor.longest_delay),
+        };
+        if events.len() > 1 {
+            // Any of them may be at fault, so the first has not used an attempt.
+            return Outcome::Retry { first: stored, attempt, delay };
         }
+        let failure = Failure::of_handler(first, &error);
+        if failure.remedy == Remedy::Stop {
+            return Outcome::Failed(failure);
+        }
+        if error.advice == Advice::Park || attempt >= reactor.attempts {
+            session.recovered(|failed| failed == first.position());
+            return self.park(first, failure, attempt);
+        }
+        tracing::warn!(consumer = &*self.name, %failure, attempt, "will try again");
+        session.publish(|progress| progress.report.failure = Some(failure));
+        Outcome::Retry { first: stored, attempt: attempt + 1, delay }
     }
 
     async fn attempt(

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use annal_core::{Batch, CellGuard, CellWrite, Read, Result};
+use annal_core::{Batch, CellGuard, CellWrite, OwnedEvent, Read, Result};
 use async_trait::async_trait;
 use tokio::{
     task::{JoinError, JoinSet},
@@ -162,7 +162,7 @@ impl Dispatcher<'_> {
         Ok(())
     }
 
-    /// Reads the events that waited behind holds which an operator has lifted.
+    /// Reads the events that waited behind one that failed.
     async fn refill(&mut self) -> Result<()> {
         let Session { store, orders, .. } = self.session;
         while let Some((hold, after)) = self.window.take_starved() {
@@ -184,19 +184,39 @@ impl Dispatcher<'_> {
     }
 
     fn send_couriers(&mut self) {
-        for (events, lane) in self.window.take_ready(self.courier.reactor.batch_events) {
-            let courier = self.courier.clone();
-            let delivery = async move { (lane, courier.deliver(events).await) };
-            self.deliveries.spawn(delivery.in_current_span());
+        let ready: Vec<_> = self.window.take_ready(self.courier.reactor.batch_events).collect();
+        for (events, lane) in ready {
+            self.send(lane, events, 1, None);
         }
+    }
+
+    fn send(
+        &mut self,
+        lane: String,
+        events: Vec<OwnedEvent>,
+        attempt: u32,
+        delay: Option<Duration>,
+    ) {
+        let courier = self.courier.clone();
+        let delivery = async move {
+            if let Some(delay) = delay {
+                courier.session.rest(delay).await;
+            }
+            (lane, courier.deliver(events, attempt).await)
+        };
+        self.deliveries.spawn(delivery.in_current_span());
     }
 
     fn settle(&mut self, finished: Result<(String, Outcome), JoinError>) {
         self.has_unsaved_work = true;
         match finished {
             Ok((lane, Outcome::Handled(count))) => self.window.handled(lane, count),
+            Ok((lane, Outcome::Retry { first, attempt, delay })) => {
+                self.window.set_back(&lane, first.get());
+                self.send(lane, vec![first], attempt, Some(delay));
+            }
             Ok((lane, Outcome::Park(parked))) => {
-                if !self.window.park(lane, parked.clone()) {
+                if !self.window.park(&lane, parked.clone()) {
                     let (limit, cause) = (window::HOLDS, parked.cause);
                     let cause = format!("{cause} (not parked, because {limit} events already are)");
                     self.fail(Failure {

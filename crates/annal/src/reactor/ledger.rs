@@ -95,7 +95,7 @@ pub(crate) struct Hold {
     pub parked: Parked,
     /// Whether the lane is the event's stream, or the event alone.
     pub is_whole_stream: bool,
-    /// Set once an operator has decided. The lane is handled up to here.
+    /// The lane is handled up to here. With `None`, it is parked and waits for an operator.
     pub resume_after: Option<u64>,
 }
 

@@ -2,7 +2,11 @@
 //!
 //! A lane is what is handled in order: a stream or, in an unordered reactor, one event.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    mem,
+    ops::Range,
+};
 
 use annal_core::{Checkpoint, Event, OwnedEvent};
 
@@ -29,26 +33,26 @@ pub(super) struct Window {
     ready: Vec<String>,
     holds: HashMap<String, Hold>,
     changed_holds: HashSet<String>,
-    resuming: HashSet<String>,
-    /// No lane resumes from below this.
-    resume_floor: u64,
+    /// The held lanes that are not parked, by the position that each is handled up to.
+    resuming: BTreeSet<(u64, String)>,
     /// The resuming lanes with nothing queued.
-    starved: Vec<String>,
+    starved: VecDeque<String>,
 }
 
 impl Window {
     pub fn new(ledger: &Ledger, holds: impl Iterator<Item = Hold>, is_ordered: bool) -> Self {
         let holds: HashMap<_, _> = holds.map(|hold| (hold.lane.clone(), hold)).collect();
-        let resuming = holds.values().filter(|hold| hold.resume_after.is_some());
-        let starved: Vec<_> = resuming.map(|hold| hold.lane.clone()).collect();
+        let resuming: BTreeSet<_> = holds
+            .values()
+            .filter_map(|hold| Some((hold.resume_after?, hold.lane.clone())))
+            .collect();
         Self {
             is_ordered,
             through: ledger.through,
             inherited_through: ledger.through.position,
             unread: ledger.pending.iter().copied().collect(),
-            resuming: starved.iter().cloned().collect(),
-            resume_floor: holds.values().filter_map(|hold| hold.resume_after).min().unwrap_or(0),
-            starved,
+            starved: resuming.iter().map(|(_, lane)| lane.clone()).collect(),
+            resuming,
             holds,
             ..Self::default()
         }
@@ -62,7 +66,7 @@ impl Window {
     /// The position up to which nothing waits to be handled.
     pub fn position(&self) -> u64 {
         let pending = self.pending.first().map(|first| first - 1);
-        let resuming = (!self.resuming.is_empty()).then_some(self.resume_floor);
+        let resuming = self.resuming.first().map(|(after, _)| *after);
         pending.into_iter().chain(resuming).fold(self.read_after(), u64::min)
     }
 
@@ -108,7 +112,7 @@ impl Window {
         if self.is_full() || !self.unread.is_empty() {
             return None;
         }
-        let hold = self.holds.get(&self.starved.pop()?)?;
+        let hold = self.holds.get(&self.starved.pop_front()?)?;
         Some((hold.clone(), hold.resume_after?))
     }
 
@@ -116,9 +120,8 @@ impl Window {
     pub fn refill<'a>(&mut self, lane: String, events: impl Iterator<Item = Event<'a>>) {
         events.for_each(|event| self.enqueue(lane.clone(), event));
         if !self.queues.contains_key(&lane) {
+            self.move_hold(&lane, None);
             self.holds.remove(&lane);
-            self.resuming.remove(&lane);
-            self.changed_holds.insert(lane);
         }
     }
 
@@ -142,36 +145,59 @@ impl Window {
 
     /// Notes that the lane's first `count` events are handled.
     pub fn handled(&mut self, lane: String, count: usize) {
-        let last = self.dequeue(&lane, count);
-        if let Some(hold) = self.holds.get_mut(&lane) {
-            hold.resume_after = last;
-            self.changed_holds.insert(lane.clone());
-        }
+        let last = self.dequeue(&lane, 0..count);
+        self.move_hold(&lane, last);
         if self.queues.contains_key(&lane) {
             self.ready.push(lane);
-        } else if self.resuming.contains(&lane) {
-            self.starved.push(lane);
+        } else if self.holds.contains_key(&lane) {
+            self.starved.push_back(lane);
         }
+    }
+
+    /// Lets go of the events behind a stream's `first`, which has failed, so that they leave room
+    /// for other streams. They are read again when it has been handled.
+    pub fn set_back(&mut self, lane: &str, first: Event<'_>) {
+        if lane != first.stream() {
+            return;
+        }
+        self.dequeue(lane, 1..usize::MAX);
+        self.pending.remove(&first.position());
+        self.hold(lane, Parked { event: first.into(), cause: String::new(), attempts: 0 });
+        self.move_hold(lane, Some(first.position() - 1));
     }
 
     /// Parks the lane's first event, unless too many are parked.
-    pub fn park(&mut self, lane: String, parked: Parked) -> bool {
-        if self.holds.len() >= HOLDS && !self.holds.contains_key(&lane) {
+    pub fn park(&mut self, lane: &str, parked: Parked) -> bool {
+        if self.holds.len() >= HOLDS + self.resuming.len() {
             return false;
         }
-        self.dequeue(&lane, usize::MAX);
-        self.resuming.remove(&lane);
-        self.changed_holds.insert(lane.clone());
-        let is_whole_stream = lane == parked.event.stream;
-        self.holds.insert(lane.clone(), Hold { lane, parked, is_whole_stream, resume_after: None });
+        self.dequeue(lane, 0..usize::MAX);
+        self.hold(lane, parked);
         true
     }
 
+    fn hold(&mut self, lane: &str, parked: Parked) {
+        self.move_hold(lane, None);
+        self.changed_holds.insert(lane.to_owned());
+        let (is_whole_stream, lane) = (lane == parked.event.stream, lane.to_owned());
+        self.holds.insert(lane.clone(), Hold { lane, parked, is_whole_stream, resume_after: None });
+    }
+
+    /// Changes where the lane resumes, if it is held.
+    fn move_hold(&mut self, lane: &str, resume_after: Option<u64>) {
+        let Some(hold) = self.holds.get_mut(lane) else { return };
+        if let Some(before) = mem::replace(&mut hold.resume_after, resume_after) {
+            self.resuming.remove(&(before, lane.to_owned()));
+        }
+        self.resuming.extend(resume_after.map(|after| (after, lane.to_owned())));
+        self.changed_holds.insert(lane.to_owned());
+    }
+
     /// Gives the position of the last event that it took.
-    fn dequeue(&mut self, lane: &str, count: usize) -> Option<u64> {
+    fn dequeue(&mut self, lane: &str, places: Range<usize>) -> Option<u64> {
         let queue = self.queues.get_mut(lane)?;
         let mut last = None;
-        for event in queue.drain(..count.min(queue.len())) {
+        for event in queue.drain(places.start..places.end.min(queue.len())) {
             self.queued_events -= 1;
             self.queued_bytes -= event.get().body().len();
             self.pending.remove(last.insert(event.get().position()));

@@ -1,5 +1,6 @@
 //! Projections, reactors and the runner under them, with what their tests share.
 
+mod backlogs;
 mod failures;
 mod groups;
 mod kills;
