@@ -14,6 +14,7 @@ use super::{
     Reactor,
     courier::{Courier, Outcome, Recipient},
     ledger::{Hold, Ledger, RESET_ADVICE},
+    subscription::Subscription,
     window::{self, Window},
 };
 use crate::{
@@ -22,7 +23,6 @@ use crate::{
         CrashWatch, Remedy, Session, Work,
         cells::{self, Kept},
     },
-    schema::Renames,
 };
 
 /// The least time between syncs of the ledger. A kill repeats what was handled within it.
@@ -81,11 +81,12 @@ impl Work for Dispatch {
             crashes,
         });
         let (after, history) = (window.read_after(), window.through);
-        let query = Renames::follow(&session.store, session.name(), &self.reactor.query).await?;
+        let subscription = Subscription::open(session, &self.reactor.query).await?;
         let mut dispatcher = Dispatcher {
             session,
             courier,
-            read: Read { after, history, ..Read::new(query) },
+            read: Read { after, history, ..Read::new(subscription.query()) },
+            subscription,
             window,
             deliveries: JoinSet::new(),
             ledger_revision: revision,
@@ -103,6 +104,7 @@ impl Work for Dispatch {
 struct Dispatcher<'a> {
     session: &'a Session,
     courier: Arc<Courier>,
+    subscription: Subscription<'a>,
     read: Read,
     window: Window,
     deliveries: JoinSet<(String, Outcome)>,
@@ -120,8 +122,8 @@ impl Dispatcher<'_> {
         while !(session.is_stopping() && self.deliveries.is_empty()) {
             let goes_on = !session.is_stopping();
             if goes_on {
-                if let Err(error) = self.refill().await {
-                    self.fail(error.into());
+                if let Err(failure) = self.refill().await {
+                    self.fail(failure);
                 }
                 self.send_couriers();
             }
@@ -139,8 +141,8 @@ impl Dispatcher<'_> {
                     }
                 }
                 woken = session.store.backend().wait(self.read.after), if has_room => {
-                    if let Err(error) = async { woken?; self.read_page().await }.await {
-                        self.fail(error.into());
+                    if let Err(failure) = async { woken?; self.read_page().await }.await {
+                        self.fail(failure);
                     }
                 }
                 () = sleep_until(save_due.unwrap_or(self.saved_at)), if save_due.is_some() => {}
@@ -153,28 +155,24 @@ impl Dispatcher<'_> {
         self.failure.map_or(Ok(()), Err)
     }
 
-    async fn read_page(&mut self) -> Result<()> {
-        let page = self.session.store.backend().read(&self.read).await?;
-        Renames::confirm(&self.session.store, self.session.name(), &self.read.query).await?;
+    async fn read_page(&mut self) -> Result<(), Failure> {
+        let page = self.subscription.read(&self.read).await?;
         self.read.advance(&page);
-        let orders = &self.session.orders.value;
-        self.window.admit(page.events.iter().filter(|event| !orders.skips(*event)), page.through);
+        self.window.admit(page.events.iter(), page.through);
         Ok(())
     }
 
     /// Reads the events that waited behind one that failed.
-    async fn refill(&mut self) -> Result<()> {
-        let Session { store, orders, .. } = self.session;
+    async fn refill(&mut self) -> Result<(), Failure> {
         while let Some((hold, after)) = self.window.take_starved() {
             let mut events = Batch::default();
             if let Some(mut read) = hold.read(&self.read.query, after, self.window.through) {
                 // A page of nothing but skipped events is not the lane's end.
                 while events.is_empty() && read.after + 1 < read.before {
                     read.limit = REFILL_EVENTS;
-                    let page = store.backend().read(&read).await?;
+                    let page = self.subscription.read(&read).await?;
                     read.advance(&page);
-                    events =
-                        page.events.iter().filter(|event| !orders.value.skips(*event)).collect();
+                    events = page.events;
                 }
             }
             self.window.refill(hold.lane, events.iter());

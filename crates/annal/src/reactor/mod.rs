@@ -6,6 +6,7 @@ mod dispatcher;
 mod group;
 pub(crate) mod ledger;
 pub(crate) mod relocate;
+mod subscription;
 mod window;
 
 use std::{sync::Arc, time::Duration};

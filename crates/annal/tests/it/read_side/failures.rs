@@ -63,6 +63,26 @@ async fn a_build_too_old_for_an_event_stops_and_hands_over() {
 }
 
 #[tokio::test]
+async fn an_old_build_leaves_an_event_that_only_the_new_one_reads() {
+    let (store, old_outbox, new_outbox) = (memory().await, Outbox::default(), Outbox::default());
+    let old = old_outbox.fill(&store, reactor("mailer", Start::Now), |_| false).await;
+    old.wait_for(receive(&store, "item-1", 1).await).await.unwrap();
+    let wider = Query::category("item").or(Query::category("part"));
+    let start_new = async || {
+        new_outbox.fill(&store, Reactor::new("mailer", wider.clone(), Start::Now), |_| false).await
+    };
+
+    start_new().await.shutdown().await;
+    receive(&store, "other-1", 1).await;
+    old.wait_for(receive(&store, "item-1", 1).await).await.unwrap();
+    let error = old.wait_for(receive(&store, "part-1", 1).await).await.unwrap_err().to_string();
+    assert!(error.contains(r#""part-1""#) && error.contains("this build does not"), "{error}");
+
+    start_new().await.wait_for(4).await.unwrap();
+    assert_eq!((old_outbox.sent(), new_outbox.sent()), (vec![1, 3], vec![4]));
+}
+
+#[tokio::test]
 async fn a_lease_expires_by_the_stores_clock_and_its_stale_owner_is_fenced_off() {
     let clock = Arc::new(ManualClock::new(Timestamp::from_micros(0)));
     let store = Store::on(Arc::new(Memory::with_clock(clock.clone())));
