@@ -27,7 +27,7 @@ pub(super) async fn deliver<P: Process>(host: &Host, event: Event<'_>) -> Result
     }
     let tagged = event.tags().filter_map(|tag| tag.strip_prefix(P::ABOUT)?.strip_prefix(':'));
     let ids: BTreeSet<_> = tagged.chain(id_in(P::ABOUT, event.stream())).collect();
-    if ids.is_empty() {
+    if ids.is_empty() && !inputs_in::<P>(event)?.is_empty() {
         let about = P::ABOUT;
         return Err(HandlerError::permanent(format!(
             "it belongs to no instance: its stream is not {about}-ID, and it has no tag {about}:ID"
@@ -37,6 +37,11 @@ pub(super) async fn deliver<P: Process>(host: &Host, event: Event<'_>) -> Result
         take_in_order(&Instance::<P>::new(host, id), event).await?;
     }
     Ok(())
+}
+
+/// An upcaster may make any number of them, none included.
+fn inputs_in<P: Process>(event: Event<'_>) -> Result<Vec<P::Input>> {
+    Ok(TypedQuery::<P::Input>::new(P::query()).decode(event)?.collect())
 }
 
 /// The reactor keeps order only within a stream, so the instance's earlier inputs from other
@@ -73,8 +78,7 @@ async fn take_in_order<P: Process>(
 async fn take<P: Process>(instance: &Instance<'_, P>, event: Event<'_>) -> Result<()> {
     let (taken, time, noticed_at) = (Bookmark::of(event), event.occurred_at(), event.recorded_at());
     let is_deadline = event.stream() == due_stream::<P>(instance.id);
-    let query = TypedQuery::<P::Input>::new(P::query());
-    let inputs: Vec<_> = if is_deadline { Vec::new() } else { query.decode(event)?.collect() };
+    let inputs: Vec<_> = if is_deadline { Vec::new() } else { inputs_in::<P>(event)? };
     let stream = format!("{}-{}", P::CATEGORY, instance.id);
     let command = instance.decide(event, move |state, cursor| {
         if cursor.input.at.position >= taken.at.position {

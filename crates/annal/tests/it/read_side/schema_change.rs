@@ -2,7 +2,10 @@
 
 use std::{fs, io::Write};
 
-use annal::{Access, Aggregate, Error, Projection, Sqlite, schema::Upcasters};
+use annal::{
+    Access, Aggregate, Error, Process, ProcessManager, Projection, Sqlite, Timestamp,
+    schema::Upcasters,
+};
 
 use super::*;
 
@@ -20,10 +23,12 @@ struct Swapped {
 }
 
 fn earlier() -> Upcasters {
-    Upcasters::new().rename(("Arrived", 1), ("Received", 1)).split(|old: Swapped| {
-        let arrived = old.arrived.map(|units| Movement::Received { units });
-        Ok(arrived.into_iter().chain([Movement::Shipped { units: old.left }]).collect())
-    })
+    Upcasters::new().rename(("Arrived", 1), ("Received", 1)).discard(("Viewed", 1)).split(
+        |old: Swapped| {
+            let arrived = old.arrived.map(|units| Movement::Received { units });
+            Ok(arrived.into_iter().chain([Movement::Shipped { units: old.left }]).collect())
+        },
+    )
 }
 
 impl Movement {
@@ -95,6 +100,48 @@ async fn every_consumer_by_type_gets_what_old_events_become() -> annal::Result<(
     let rows: String = sql.read(|sql| sql.query_row(list, [], |row| row.get(0))).await?;
     assert_eq!(rows, "1,2,4,5");
     assert_eq!((view.check().await?.differing, sql.check().await?.differing), (0, 0));
+    Ok(())
+}
+
+#[derive(Event, Serialize, Deserialize)]
+struct Counted(i64);
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Count(Vec<i64>);
+
+impl Aggregate for Count {
+    type Event = Counted;
+    const CATEGORY: &str = "count";
+
+    fn apply(&mut self, Counted(units): &Counted) {
+        self.0.push(*units);
+    }
+}
+
+impl Process for Count {
+    type Input = Movement;
+    type Outcome = ();
+    const ABOUT: &str = "item";
+
+    fn query() -> impl Into<Query> {
+        Query::types(["Received", "Viewed"])
+    }
+
+    fn on_input(&self, input: &Movement, _: Timestamp) -> Vec<Counted> {
+        vec![Counted(input.units())]
+    }
+}
+
+#[tokio::test]
+async fn a_process_gets_what_old_events_become_and_parks_none_that_is_dropped() -> annal::Result<()>
+{
+    let (store, dropped) = (memory().await, NewEvent::new("page-1", "Viewed", "{}"));
+    store.append(Append::new([swapped(), dropped, arrived(4), received("item-1", 5)])).await?;
+    let manager = ProcessManager::<Count>::new("counts", Start::Beginning);
+    Consumer::until_idle(&[&manager.start(&store, async |_, _| Ok(None)).await?]).await?;
+
+    assert_eq!(store.aggregate::<Count>().load(1).await?.unwrap().state.0, [1, 2, 4, 5]);
+    assert_eq!(store.consumers().status("counts").await?.parked, 0);
     Ok(())
 }
 
