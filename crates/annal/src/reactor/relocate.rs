@@ -5,7 +5,7 @@ use annal_core::{CellGuard, CellWrite, Checkpoint, Result};
 
 use super::ledger::{Hold, Ledger, RESET_ADVICE};
 use crate::{
-    Store,
+    ConsumerKind, Store,
     consumer::{Grant, Registration, cells},
 };
 
@@ -39,6 +39,14 @@ pub(crate) async fn rewind(store: &Store, end: Checkpoint, head: Checkpoint) -> 
         };
         // One that is past the head was already lost in another history, and stays stopped.
         if !(end.position + 1..=head.position).contains(&ledger.through.position) {
+            continue;
+        }
+        if orders.value.kind == ConsumerKind::Process {
+            // Its decisions were cut off with the log, so going on would leave instances hanging.
+            notices.push(format!(
+                "{name:?} had reached position {}, and has lost what it decided after {}, so it will not run; {RESET_ADVICE}",
+                ledger.through.position, end.position
+            ));
             continue;
         }
         notices.push(format!(

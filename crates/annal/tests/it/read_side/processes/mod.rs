@@ -1,6 +1,7 @@
 //! Process managers, on a game whose servers' events decide which players are online.
 
 mod deadlines;
+mod moves;
 mod order;
 mod steps;
 mod transforms;
