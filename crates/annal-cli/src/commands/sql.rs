@@ -32,6 +32,9 @@ pub struct Sql {
     /// Fail if the query takes longer than this
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     time_limit: Option<Duration>,
+    /// Fail if the query needs more memory than this [default: 512]
+    #[arg(long, value_name = "MIB")]
+    memory_limit: Option<u32>,
     /// Include Annal's own streams, whose names begin with '$'
     #[arg(long)]
     system: bool,
@@ -61,6 +64,9 @@ impl Sql {
         let mut query = self.parameters.into_iter().fold(query, |query, text| query.bind(text));
         if let Some(limit) = self.time_limit {
             query = query.time_limit(limit);
+        }
+        if let Some(mebibytes) = self.memory_limit {
+            query = query.memory_limit(u64::from(mebibytes) << 20);
         }
         let mut rows = if self.system { query.with_system() } else { query }.run().await?;
 

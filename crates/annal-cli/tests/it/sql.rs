@@ -48,6 +48,9 @@ fn a_query_that_cannot_be_answered_says_why() {
     let endless =
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT sum(i) FROM n";
     sandbox.sql(endless, &["--time-limit", "0.05"]).assert_fails(1, "time limit");
+    let large = "SELECT length(randomblob(3000000))";
+    sandbox.sql(large, &["--memory-limit", "2"]).assert_fails(1, "more memory");
+    sandbox.sql(large, &[]).done();
 }
 
 #[tokio::test]

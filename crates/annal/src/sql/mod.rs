@@ -11,6 +11,7 @@
 //! # Ok(()) }
 //! ```
 
+mod memory;
 mod plan;
 mod sandbox;
 mod scope;
@@ -26,6 +27,9 @@ use self::scope::Scope;
 pub use self::value::Value;
 use crate::Store;
 
+/// Room for a sort of the largest events.
+const MEMORY_BYTES: u64 = 512 << 20;
+
 /// One row of an answer.
 pub type Row = Vec<Value>;
 
@@ -37,6 +41,7 @@ impl Store {
             query: query.into(),
             parameters: Vec::new(),
             time_limit: None,
+            memory_bytes: MEMORY_BYTES,
             categories: None,
             system: false,
             encrypted: false,
@@ -52,6 +57,7 @@ pub struct Sql {
     query: String,
     parameters: Vec<Value>,
     time_limit: Option<Duration>,
+    memory_bytes: u64,
     categories: Option<Vec<String>>,
     system: bool,
     encrypted: bool,
@@ -68,6 +74,13 @@ impl Sql {
     /// Stops the query, with an error, if its last row has not been taken after `limit`.
     pub fn time_limit(mut self, limit: Duration) -> Self {
         self.time_limit = Some(limit);
+        self
+    }
+
+    /// Stops the query, with an error, if it needs more than `bytes` of memory at once. The default
+    /// is 512 MiB.
+    pub fn memory_limit(mut self, bytes: u64) -> Self {
+        self.memory_bytes = bytes;
         self
     }
 

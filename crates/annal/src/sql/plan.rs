@@ -150,6 +150,8 @@ pub(super) async fn read(
             (_, ValueRef::Null, _) => return Ok(None),
             (Filter::Position(bound), ValueRef::Integer(at), _) => positions.narrow(bound, at),
             (Filter::Version(bound), ValueRef::Integer(at), _) => versions.narrow(bound, at),
+            // No name is so long, and copies of it would not count against the memory limit.
+            (_, _, Ok(text)) if text.len() > limits::NAME_BYTES => {}
             (Filter::RecordedAt(bound), _, Ok(time)) => times.push((bound, time_key(time))),
             (Filter::Stream, _, Ok(name)) => item.stream = Some(name.to_owned()),
             // The stream "-1" has an empty category, which the index does not know.

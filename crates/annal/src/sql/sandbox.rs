@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 
 use super::{
     Row, Scope, Value,
+    memory::{self, Held, fetch_value},
     plan::{TIME_COLLATION, time_key},
     table,
 };
@@ -21,12 +22,15 @@ use super::{
 /// Room for the largest event, in hexadecimal or escaped as JSON.
 const VALUE_BYTES: i32 = 128 << 20;
 const QUERY_BYTES: i32 = 1 << 20;
+/// Room for the most tags that an event can have, each escaped.
+const TAGS_BYTES: usize = 8 * limits::EVENT_TAGS * limits::NAME_BYTES;
 /// One step can work on a large value, so they are not many.
 const STEPS_BETWEEN_CHECKS: i32 = 200;
 
 /// Compiles the query, tells its columns to `compiled`, and sends its rows.
 pub(super) fn run(scope: &Arc<Scope>, compiled: oneshot::Sender<Vec<String>>) -> Result<()> {
     let connection = connect(scope)?;
+    let _limit = memory::Limit::new(scope.request.memory_bytes)?;
     let mut statement = connection.prepare(&scope.request.query)?;
     let width = statement.column_count();
     if !statement.readonly() || width == 0 {
@@ -39,10 +43,14 @@ pub(super) fn run(scope: &Arc<Scope>, compiled: oneshot::Sender<Vec<String>>) ->
 
     let (mut batch, mut size_bytes) = (Vec::new(), 0);
     while let Some(row) = rows.next()? {
-        let row = (0..width).map(|index| row.get_ref(index).map(Value::of));
-        let row: Row = row.collect::<Result<_>>()?;
-        size_bytes += row.iter().map(Value::size_bytes).sum::<usize>();
-        batch.push(row);
+        let (mut values, mut held) = (Row::with_capacity(width), Held::default());
+        for index in 0..width {
+            let value = Value::of(fetch_value(|| row.get_ref(index))??);
+            held.add(value.size_bytes())?;
+            size_bytes += value.size_bytes();
+            values.push(value);
+        }
+        batch.push(values);
         if size_bytes >= limits::PAGE_BYTES {
             scope.send(mem::take(&mut batch))?;
             size_bytes = 0;
@@ -64,10 +72,13 @@ fn connect(scope: &Arc<Scope>) -> Result<Connection> {
     // SQLite evaluates `tags MATCH 'x'` as `match('x', tags)`.
     let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC;
     connection.create_scalar_function("match", 2, flags, |call| {
-        let (tag, tags): (Option<String>, Option<String>) = (call.get(0)?, call.get(1)?);
+        let (tag, tags): (Option<String>, Option<String>) =
+            (fetch_value(|| call.get(0))??, fetch_value(|| call.get(1))??);
         let Some((tag, tags)) = tag.zip(tags) else { return Ok(None) };
-        let tags: Vec<String> = serde_json::from_str(&tags)
-            .map_err(|_| Error::UserFunctionError("MATCH is written tags MATCH 'a tag'".into()))?;
+        let tags = (tags.len() <= TAGS_BYTES).then(|| serde_json::from_str::<Vec<String>>(&tags));
+        let Some(Ok(tags)) = tags else {
+            return Err(Error::UserFunctionError("MATCH is written tags MATCH 'a tag'".into()));
+        };
         Ok(Some(tags.contains(&tag)))
     })?;
     table::register(&connection, scope)?;

@@ -67,6 +67,11 @@ impl Scope {
         }
         let message = match (cause.sqlite_error_code(), cause) {
             (Some(ErrorCode::OperationInterrupted), _) => return self.stopped(),
+            (Some(ErrorCode::OutOfMemory), _) => {
+                let limit = self.request.memory_bytes;
+                let message = format!("needs more memory than its limit of {limit} bytes");
+                return Error::problem(Problem::TooLarge, "query", message);
+            }
             (
                 Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::CannotOpen),
                 cause,

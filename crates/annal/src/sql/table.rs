@@ -22,7 +22,11 @@ use rusqlite::{
     },
 };
 
-use super::{Scope, plan};
+use super::{
+    Scope,
+    memory::{Held, fetch_value},
+    plan,
+};
 use crate::{
     Reader,
     columns::{Cell, Column},
@@ -85,8 +89,8 @@ unsafe impl VTab for Table {
     }
 
     fn open(&self) -> Result<Cursor<'_>> {
-        let (base, batch) = Default::default();
-        Ok(Cursor { base, scope: &self.scope, reader: None, batch, index: 0 })
+        let (base, batch, held) = Default::default();
+        Ok(Cursor { base, scope: &self.scope, reader: None, batch, held, index: 0 })
     }
 }
 
@@ -97,6 +101,7 @@ struct Cursor<'a> {
     /// `None` at the end.
     reader: Option<Reader>,
     batch: Batch,
+    held: Held,
     index: usize,
 }
 
@@ -119,7 +124,8 @@ impl Cursor<'_> {
                 None => match self.scope.wait(reader.next())? {
                     Some(batch) => {
                         request.progress.iter().for_each(|report| report(batch.len() as u64));
-                        (self.batch, self.index) = (batch, 0);
+                        (self.batch, self.held, self.index) = (batch, Held::default(), 0);
+                        self.held.add(self.batch.size_bytes())?;
                     }
                     None => self.reader = None,
                 },
@@ -139,7 +145,12 @@ unsafe impl VTabCursor for Cursor<'_> {
     ) -> Result<()> {
         let filters: Vec<plan::Filter> =
             serde_json::from_slice(plan.unwrap_or_default().to_bytes()).unwrap_or_default();
-        let filters: Vec<_> = filters.into_iter().zip(values.iter()).collect();
+        let mut values = values.iter();
+        let with_value = |filter| {
+            let value = fetch_value(|| values.next())?;
+            Ok((filter, value.ok_or(Error::InvalidQuery)?))
+        };
+        let filters = filters.into_iter().map(with_value).collect::<Result<Vec<_>>>()?;
         self.reader = self.scope.wait(plan::read(self.scope, &filters, backwards != 0))?;
         self.index = self.batch.len();
         self.settle()

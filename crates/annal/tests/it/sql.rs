@@ -144,6 +144,37 @@ async fn a_query_can_only_read_the_log() {
     assert_eq!(answer(store.sql(tags)).await, "12");
 }
 
+#[tokio::test]
+async fn a_query_stops_at_its_memory_limit_wherever_the_memory_goes() {
+    let store = Store::open("memory:").await.unwrap();
+    let data = format!("\"{}\"", "x".repeat(1 << 20));
+    store.append(NewEvent::new("a", "Big", &*data)).await.unwrap();
+    let limited = |query: &str| store.sql(query).memory_limit(16 << 20);
+    let many = |part: &str, between: &str| [part; 32].join(between);
+    for query in [
+        format!(
+            "{ENDLESS} SELECT group_concat(printf('%999d', i)) FROM (SELECT i FROM n LIMIT 50000)"
+        ),
+        format!("SELECT {}", many("randomblob(1000000)", ", ")),
+        format!("SELECT {}", many("zeroblob(1000000)", ", ")),
+        format!("SELECT count(*) FROM {}", many("events", ", ")),
+        "SELECT * FROM events WHERE stream = zeroblob(20000000)".to_owned(),
+        "SELECT zeroblob(20000000) MATCH 'a'".to_owned(),
+    ] {
+        let error = refusal(limited(&query)).await;
+        assert!(error.to_string().contains("limit of 16777216 bytes"), "{query}: {error}");
+    }
+    // What is given back can be used again, and a large sort goes to a file.
+    let reused = format!(
+        "{ENDLESS} SELECT sum(length(randomblob(i))) FROM (SELECT 100000 + i % 2 AS i FROM n LIMIT 400)"
+    );
+    assert_eq!(answer(limited(&reused)).await, "40000200");
+    let sorted = format!(
+        "{ENDLESS} SELECT count(*) FROM (SELECT 1 FROM (SELECT i FROM n LIMIT 1000) GROUP BY printf('%100000d', i))"
+    );
+    assert_eq!(answer(limited(&sorted).memory_limit(80 << 20)).await, "1000");
+}
+
 #[test]
 fn a_query_stops_at_its_time_limit_and_when_it_is_dropped() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
