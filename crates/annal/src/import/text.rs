@@ -14,6 +14,7 @@ use super::input::Pass;
 /// Room for the largest event in a full export, even one that is mostly line breaks.
 const RECORD_BYTES: usize = 128 << 20;
 const STEP_BYTES: usize = 64 << 10;
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
 pub(super) struct Text {
     bytes: Box<dyn BufRead>,
@@ -94,6 +95,10 @@ impl Text {
             self.record = self.start;
             match self.window().bytes().next() {
                 None if self.grow()? => {}
+                // Files that were joined have their byte order marks in the middle.
+                Some(0xef) if self.window().starts_with(BYTE_ORDER_MARK) => {
+                    self.start += BYTE_ORDER_MARK.len_utf8();
+                }
                 next => return Ok(next),
             }
         }

@@ -86,8 +86,11 @@ impl Records {
             let ReadFieldResult::Field { record_end } = outcome else { return Ok(None) };
             let spelt = rest.split_at(read.saturating_sub(1)).0;
             let padding = spelt.iter().rev().take_while(|&&byte| self.is_padding(byte)).count();
+            let end = start + written.saturating_sub(padding);
+            let value = self.unquoted.get(start..end).unwrap_or_default();
             // The parser would go on, and a stray quote would join rows unnoticed.
-            if spelt.starts_with(b"\"") && !spelt.split_at(spelt.len() - padding).0.ends_with(b"\"")
+            if spelt.starts_with(b"\"")
+                && !is_quoted(spelt.split_at(spelt.len() - padding).0, value)
             {
                 let number = record.cells.len() + 1;
                 return Err(Error::invalid(
@@ -95,7 +98,6 @@ impl Records {
                     format!("cell {number} has text after its closing quote"),
                 ));
             }
-            let end = start + written.saturating_sub(padding);
             record.cells.push(start..end);
             (rest, start) = (rest.split_at(read).1, end);
             if record_end {
@@ -106,4 +108,11 @@ impl Records {
         }
         Err(Error::invalid("", format!("has over {CELLS} cells")))
     }
+}
+
+/// Whether `spelt` is `value` in quotes, with each quote inside it doubled.
+#[inline]
+fn is_quoted(spelt: &[u8], value: &[u8]) -> bool {
+    let quotes = value.iter().filter(|&&byte| byte == b'"').count();
+    spelt.ends_with(b"\"") && spelt.len() == value.len() + quotes + 2
 }

@@ -74,6 +74,18 @@ async fn local_numbers_are_text_until_their_decimal_mark_is_given() {
 }
 
 #[tokio::test]
+async fn joined_files_may_each_begin_with_a_byte_order_mark() {
+    for file in [
+        "account,kind\n7,Paid\n",
+        "\"account\",kind\n7,Paid\n",
+        "{\"account\":7,\"kind\":\"Paid\"}\n",
+    ] {
+        let events = events_of(format!("\u{feff}{file}").repeat(2), by_account()).await;
+        assert_eq!(events, [r#"account-7 Paid {"account":7,"kind":"Paid"}"#; 2]);
+    }
+}
+
+#[tokio::test]
 async fn an_unknown_encoding_is_not_guessed() {
     let file = b"account,kind\n7,Paid\n8,Pay\xe9\n";
     assert_refused(file, by_account(), &["line 3", "--encoding"]).await;
@@ -106,6 +118,8 @@ async fn a_bad_row_names_its_line_however_far_into_the_file_it_is() {
         ("7,Paid,2027-03-01,x", "column 4"),
         ("7,Paid,\"2027-03-01", "never closed"),
         ("7,\"Pa\"id,2027-03-01", "closing quote"),
+        ("7,\"Pa\"id\",2027-03-01", "closing quote"),
+        ("7,\"Paid,2027-03-01\r\n7,\"Paid\",2027-03-01", "closing quote"),
         (",Paid,2027-03-01", "no value"),
         ("7,Paid,46467", "spreadsheet"),
         ("7,Paid,2027-02-30", "2027-02-30"),
