@@ -60,6 +60,9 @@ pub struct Import {
     /// Tell this import from an earlier one of the same events, and so add them again
     #[arg(long)]
     key: Option<String>,
+    /// Add only the rows that the store lacks, as for a file that has grown since its import
+    #[arg(long, conflicts_with = "key")]
+    only_new: bool,
     /// Add the events of a full export as new ones, to a store that need not be empty
     #[arg(long)]
     as_new: bool,
@@ -134,6 +137,7 @@ impl Import {
         options.delimiter = self.delimiter;
         options.decimal = self.decimal;
         options.key.clone_from(&self.key);
+        options.only_new = self.only_new;
         options.keys.clone_from(&self.keys);
         options.without_keys = self.without_keys;
         options.as_new = self.as_new;
@@ -161,6 +165,9 @@ impl Import {
         let outcome = match (imported.added, imported.already_there) {
             (_, 0) => format!("imported {added}"),
             (0, _) => format!("nothing added: the store already has this file's {earlier}"),
+            _ if self.only_new => {
+                format!("imported {added}, and left out {earlier} that the store has")
+            }
             _ => format!("resumed after {earlier}, and imported the other {added}"),
         };
         say(summary, outcome);

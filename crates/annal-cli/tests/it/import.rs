@@ -141,17 +141,21 @@ fn one_subjects_export_is_readable_and_is_encrypted_again_by_an_import() {
 }
 
 #[tokio::test]
-async fn an_older_file_of_keys_does_not_undo_an_erasure() {
-    let (first, second) = (people(), Sandbox::new());
-    first.run("export --keys keys").done();
-    let store = Store::open(first.store()).await.unwrap();
-    let key = store.keys().destroy("ann").await.unwrap().keys[0].id;
-    let record = NewEvent::new("$erasures", "SubjectForgotten", r#"{"subject":"ann"}"#);
-    store.backend().append(record.tag(format!("$key:{key}")).into()).await.unwrap();
+async fn an_erasure_reaches_an_earlier_import_and_an_older_file_of_keys_does_not_undo_it() {
+    let (first, earlier, later) = (people(), Sandbox::new(), Sandbox::new());
     let keys = first.0.path().join("keys");
-    second.import(&["--keys", keys.to_str().unwrap()], first.run("export").done()).added("");
+    let keys = ["--keys", keys.to_str().unwrap()];
+    earlier.import(&keys, first.run("export --keys keys").done()).added("");
+    let store = Store::open(first.store()).await.unwrap();
+    store.forget("ann").await.unwrap();
+    let log = first.run("export").done();
+
+    assert_eq!(earlier.import(&[], &log).added(""), 1);
+    assert_eq!(later.import(&keys, &log).added(""), 3);
     let names = [json!({"name": r#"{"$forgotten":true}"#}), json!({"name": "Bob_Q."})];
-    assert_eq!(second.sql(NAMES, &[]).lines(), names);
+    for sandbox in [earlier, later] {
+        assert_eq!(sandbox.sql(NAMES, &[]).lines(), names);
+    }
 }
 
 #[tokio::test]

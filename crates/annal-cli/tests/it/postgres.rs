@@ -1,6 +1,7 @@
 //! Stores in PostgreSQL.
 
 use annal_test_postgres::Server;
+use serde_json::json;
 
 use crate::sandbox::Sandbox;
 
@@ -63,4 +64,34 @@ fn a_store_is_copied_there_and_back_with_its_seals_and_keys() {
     });
     assert!(there == back && back.contains("Annabel") && back.lines().count() == 3, "{back}");
     assert!(!server.sql("TABLE annal.events").contains("Annabel"));
+}
+
+#[test]
+fn import_export_and_sql_give_the_same_answers_as_in_a_folder() {
+    let (server, sandbox) = (Server::start(), Sandbox::new());
+    let [first, second] = ["first", "second"].map(|it| format!("{}?schema={it}", server.url()));
+    let run = |store: &str, arguments: &[&str], input: &str| {
+        sandbox.run_with(&[&["--store", store], arguments].concat(), input.as_bytes())
+    };
+    let added = |store: &str, flags: &[&str], file: &str| {
+        let run = run(store, &[&["import", "-"], flags].concat(), file);
+        assert_eq!(run.status, 0, "{run:?}");
+        serde_json::from_str::<serde_json::Value>(&run.output).unwrap()["added"].take()
+    };
+    let file = "stream,type,sum,note\na-7,Paid,700.00,\0😀\na-8,Paid,1,\n";
+    let grown = format!("{file}a-7,Paid,0.50,\n");
+    assert_eq!([added(&first, &[], file), added(&first, &[], file)], [2, 0]);
+    run(&first, &["import", "-"], &grown).assert_fails(1, "--only-new");
+    assert_eq!(added(&first, &["--only-new"], &grown), 1);
+
+    let log = run(&first, &["export"], "").done();
+    assert!(log.contains(r#""sum":700.00,"note":"\u0000😀""#), "{log}");
+    let query = "SELECT stream, sum(data ->> 'sum') AS sum, max(version) AS version FROM events
+        WHERE stream = 'a-7' AND type = 'Paid' AND recorded_at > '2020-01-01'";
+    for store in ["folder", &second] {
+        assert_eq!(added(store, &[], &log), 3);
+        assert_eq!(run(store, &["export"], "").done(), log);
+        let rows = run(store, &["sql", query], "").lines();
+        assert_eq!(rows, [json!({"stream": "a-7", "sum": 700.5, "version": 2})]);
+    }
 }

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::{
     Checked, Format, Stage, Summary,
     continuity::Continuity,
-    keys::KeyFile,
+    keys::{Erasures, KeyFile},
     source::{Plan, Rows, Source},
     text::excerpt,
     time::Order,
@@ -22,7 +22,8 @@ pub(super) fn check(mut plan: Plan, is_abandoned: &dyn Fn() -> bool) -> Result<C
             "goes only with a full export that is imported whole",
         ));
     }
-    let mut keys = plan.options.keys.as_deref().map(KeyFile::check).transpose()?;
+    let keys = plan.options.keys.as_deref().map(KeyFile::check).transpose()?;
+    let mut erasures = Erasures::default();
     let mut summary =
         Summary { format: source.format, events: 0, occurred: None, notes: Vec::new() };
     let mut continuity = (source.format == Format::FullExport).then(Continuity::new).transpose()?;
@@ -44,7 +45,7 @@ pub(super) fn check(mut plan: Plan, is_abandoned: &dyn Fn() -> bool) -> Result<C
         has_ids |= given.id.is_some();
         has_personal |= !given.personal.is_empty();
         if let Some(continuity) = &mut continuity {
-            keys.iter_mut().for_each(|file| file.note_erasure(given));
+            erasures.note(given);
             continuity.add(event).map_err(|error| source.text.locate(error))?;
             continue;
         }
@@ -90,7 +91,16 @@ pub(super) fn check(mut plan: Plan, is_abandoned: &dyn Fn() -> bool) -> Result<C
         }
     }
     digest.update(plan.options.key.as_deref().unwrap_or_default().as_bytes());
-    Ok(Checked { plan, summary, digest: digest.digest128(), last, keys, has_ids, has_personal })
+    Ok(Checked {
+        plan,
+        summary,
+        digest: digest.digest128(),
+        last,
+        keys,
+        erasures,
+        has_ids,
+        has_personal,
+    })
 }
 
 fn notes(source: &Source, plan: &Plan) -> Vec<String> {

@@ -4,6 +4,8 @@ use annal_core::{Checkpoint, Error, Replica, Result, StoredEvent, Timestamp, lim
 use rusqlite::{Connection, OptionalExtension};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
+use super::scratch::{self, no_room};
+
 pub(super) struct Continuity {
     /// The append that has not ended yet.
     append: Replica,
@@ -16,11 +18,7 @@ pub(super) struct Continuity {
 
 impl Continuity {
     pub fn new() -> Result<Self> {
-        let uses = Connection::open("").map_err(no_room)?;
-        let schema =
-            "PRAGMA temp_store = FILE; PRAGMA journal_mode = OFF; PRAGMA cache_size = -16384;
-            CREATE TABLE uses (name, number, position, is_key); BEGIN";
-        uses.execute_batch(schema).map_err(no_room)?;
+        let uses = scratch::database("CREATE TABLE uses (name, number, position, is_key)")?;
         Ok(Self { append: Replica::default(), append_bytes: 0, recorded_at: Timestamp::MIN, uses })
     }
 
@@ -74,8 +72,4 @@ impl Continuity {
             format!("does not follow on: {message}"),
         ))
     }
-}
-
-fn no_room(cause: rusqlite::Error) -> Error {
-    Error::unavailable(format!("the import's temporary files failed: {cause}"))
 }

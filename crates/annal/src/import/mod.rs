@@ -21,8 +21,10 @@ mod input;
 mod json;
 mod keys;
 mod mapping;
+mod overlap;
 mod reactors;
 mod replicate;
+mod scratch;
 mod source;
 mod table;
 mod text;
@@ -37,7 +39,7 @@ use serde::Serialize;
 
 use self::{
     input::{Input, Origin},
-    keys::KeyFile,
+    keys::{Erasures, KeyFile},
     source::{Plan, Progress},
 };
 
@@ -65,6 +67,8 @@ pub struct Options {
     pub decimal: Option<char>,
     /// Tells this import from an earlier one of the same events, so that they are added again.
     pub key: Option<String>,
+    /// Adds only the events that the store lacks, as a file needs that has grown since its import.
+    pub only_new: bool,
     /// Adds the events of a full export as new ones, which any store can take.
     pub as_new: bool,
     /// The file with the keys of a full export's personal fields.
@@ -97,7 +101,7 @@ pub enum Format {
 pub enum Stage {
     /// To check its rows.
     Checking,
-    /// To hold its events against the store's reactors and ids.
+    /// To hold its events against the store's reactors and events.
     Comparing,
     /// To store them.
     Writing,
@@ -171,6 +175,7 @@ pub struct Checked {
     /// Where a full export ends.
     last: Checkpoint,
     keys: Option<KeyFile>,
+    erasures: Erasures,
     has_ids: bool,
     has_personal: bool,
 }
@@ -199,6 +204,6 @@ impl Checked {
 pub struct Imported {
     /// How many events it added.
     pub added: u64,
-    /// How many an earlier run had added.
+    /// How many the store already had.
     pub already_there: u64,
 }

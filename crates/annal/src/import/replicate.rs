@@ -12,10 +12,11 @@ impl Checked {
         let is_done = holds(store, self.last).await?;
         if !is_done {
             self.vet_log(store, start).await?;
+            self.erasures.carry_out(store).await?;
         }
         // First, so that no reader meets a field whose key is still to come.
         if let Some(file) = &self.keys {
-            file.put(store).await?;
+            file.put(store, &self.erasures).await?;
         }
         if is_done {
             return Ok(0);
@@ -45,7 +46,7 @@ impl Checked {
             events.retain(|event| follows_on && event.position > start.position);
             reactors.refuse(&events)?;
             if needs_keys {
-                keys::require(store, self.keys.as_ref(), &events).await?;
+                keys::require(store, self.keys.as_ref(), &self.erasures, &events).await?;
             }
         }
         if follows_on {

@@ -8,7 +8,9 @@ use annal_core::{
 };
 use tokio::sync::mpsc;
 
-use super::{Checked, Format, Imported, Stage, reactors::Reactors, source::Source};
+use super::{
+    Checked, Format, Imported, Stage, overlap::Pending, reactors::Reactors, source::Source,
+};
 use crate::Store;
 
 /// Where an input is cut into appends decides their keys. So these two, the digest and the form
@@ -76,46 +78,44 @@ impl Checked {
         Ok(Imported { added, already_there: self.summary.events - added })
     }
 
-    /// The append of `events`, which have `later` more after them in the input.
-    fn append(&self, events: Vec<StoredEvent>, later: u64) -> Append {
-        let key = format!("import:{FORMAT}:{:032x}:{later}", self.digest);
-        let fingerprint = Fingerprint::of_parts(&[key.as_bytes()]);
-        Append {
-            events: events.into_iter().map(|event| event.given).collect(),
-            conditions: Vec::new(),
-            key: Some(IdempotencyKey { key, fingerprint }),
-            // Identical rows are separate events.
-            allow_repeated_ids: true,
-        }
-    }
-
     async fn append_all(&self, store: &Store) -> Result<u64> {
-        if self.summary.events == 0 || is_known(store, self.append(Vec::new(), 0)).await? {
+        if self.summary.events == 0 {
             return Ok(0);
         }
-        self.vet(store).await?;
-        let (mut chunks, mut later, mut added) =
-            (self.chunks(Stage::Writing), self.summary.events, 0);
-        while let Some(chunk) = chunks.next().await? {
-            later = later.saturating_sub(chunk.len() as u64);
-            let receipt = store.append(self.append(chunk, later)).await?;
+        let (options, head) = (&self.plan.options, store.head().await?.position);
+        let mut name = format!("import:{FORMAT}:{:032x}", self.digest);
+        if options.only_new {
+            // Its appends depend on what the store has, so those of another run are no guide.
+            name += &format!(":new-after-{head}");
+        } else if stored_at(store, &name, 0).await?.is_some() {
+            if self.has_personal {
+                self.refuse_other_personal_values(store).await?;
+            }
+            return Ok(0);
+        } else if head > 0 && options.key.is_none() {
+            self.refuse_overlap(store, &name).await?;
+        }
+        self.vet(store, &name, self.has_ids && head > 0).await?;
+        let mut pending = Pending::new(self, store, Stage::Writing, options.only_new)?;
+        let mut added = 0;
+        while let Some((chunk, later)) = pending.next().await? {
+            let receipt = store.append(append(&name, chunk, later)).await?;
             added += if receipt.duplicate { 0 } else { receipt.count };
         }
         Ok(added)
     }
 
-    /// Refuses events that would set off a reactor, or that their streams already have.
-    async fn vet(&self, store: &Store) -> Result<()> {
-        let reactors = Reactors::of(store, &self.plan.options).await?;
-        let mut checks_ids = self.has_ids && store.head().await?.position > 0;
+    /// Refuses events that would set off a reactor, or whose ids their streams already have.
+    async fn vet(&self, store: &Store, name: &str, mut checks_ids: bool) -> Result<()> {
+        let options = &self.plan.options;
+        let reactors = Reactors::of(store, options).await?;
         if reactors.are_none() && !checks_ids {
             return Ok(());
         }
-        let (mut chunks, mut later) = (self.chunks(Stage::Comparing), self.summary.events);
-        while let Some(chunk) = chunks.next().await? {
-            later = later.saturating_sub(chunk.len() as u64);
+        let mut pending = Pending::new(self, store, Stage::Comparing, options.only_new)?;
+        while let Some((chunk, later)) = pending.next().await? {
             // What an earlier run has stored will not be added again.
-            if is_known(store, self.append(Vec::new(), later)).await? {
+            if stored_at(store, name, later).await?.is_some() {
                 checks_ids = false;
                 continue;
             }
@@ -128,11 +128,29 @@ impl Checked {
     }
 }
 
+/// The append of `events` by the import `name`, whose input has `later` more after them.
+fn append(name: &str, events: Vec<StoredEvent>, later: u64) -> Append {
+    let key = format!("{name}:{later}");
+    let fingerprint = Fingerprint::of_parts(&[key.as_bytes()]);
+    Append {
+        events: events.into_iter().map(|event| event.given).collect(),
+        conditions: Vec::new(),
+        key: Some(IdempotencyKey { key, fingerprint }),
+        // Identical rows are separate events.
+        allow_repeated_ids: true,
+    }
+}
+
+/// Where that append ends, if an earlier run has made it.
+pub(super) async fn stored_at(store: &Store, name: &str, later: u64) -> Result<Option<u64>> {
+    earlier_position(store, append(name, Vec::new(), later)).await
+}
+
 async fn refuse_known_ids(store: &Store, chunk: Vec<StoredEvent>) -> Result<()> {
     let ids = chunk.into_iter().filter_map(|event| Some((event.given.id?, event.given.stream)));
     let ids: std::collections::BTreeSet<_> = ids.collect();
     let stubs = ids.into_iter().map(|(id, stream)| NewEvent::new(stream, "probe", "0").id(id));
-    match is_known(store, Append::new(stubs)).await {
+    match earlier_position(store, Append::new(stubs)).await {
         Err(Error::Invalid { problem: Problem::Reused, message, .. }) => {
             let message = format!("has events that the store already has: the id {message}");
             Err(Error::problem(Problem::Reused, "input", message))
@@ -141,11 +159,11 @@ async fn refuse_known_ids(store: &Store, chunk: Vec<StoredEvent>) -> Result<()> 
     }
 }
 
-async fn is_known(store: &Store, mut append: Append) -> Result<bool> {
+async fn earlier_position(store: &Store, mut append: Append) -> Result<Option<u64>> {
     append.conditions.push(Condition::History(NEVER));
     match store.backend().append(append).await {
-        Ok(receipt) => Ok(receipt.duplicate),
-        Err(Error::Conflict(Conflict::History(_))) => Ok(false),
+        Ok(receipt) => Ok(receipt.duplicate.then_some(receipt.position)),
+        Err(Error::Conflict(Conflict::History(_))) => Ok(None),
         Err(error) => Err(error),
     }
 }

@@ -22,6 +22,7 @@ const DATABASE_POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// How long to wait for another process to record an erasure.
 const PATIENCE: Duration = Duration::from_secs(30);
 const REQUESTS_AT_ONCE: usize = 1000;
+const KEY_TAG: &str = "$key:";
 
 /// The event that records an erasure. A reactor is told of erasures if its events have a variant
 /// like this. A hand-written projection also adds [`Self::query`] to its own.
@@ -133,7 +134,18 @@ fn record_of(key: KeyId) -> QueryItem {
 }
 
 fn tag(key: KeyId) -> String {
-    format!("$key:{key}")
+    format!("{KEY_TAG}{key}")
+}
+
+/// If `event` records an erasure, its subject and the newest of the keys that it destroyed.
+#[cfg(feature = "import")]
+pub(crate) fn erased_key(event: &annal_core::NewEvent) -> Option<(String, KeyId)> {
+    if event.stream != ERASURES {
+        return None;
+    }
+    let key = event.tags.iter().find_map(|tag| tag.strip_prefix(KEY_TAG))?;
+    let SubjectForgotten { subject } = serde_json::from_slice(event.data.as_bytes()).ok()?;
+    Some((subject, KeyId(u64::from_str_radix(key, 16).ok()?)))
 }
 
 /// It holds the backend only while there is work, so that a dropped store closes at once.

@@ -32,7 +32,7 @@ pub use self::{
 use crate::Store;
 
 #[cfg(feature = "import")]
-pub(crate) use self::fields::keys_needed;
+pub(crate) use self::{fields::keys_needed, forget::erased_key};
 
 /// The stream in which erasures are recorded.
 const ERASURES: &str = "$erasures";

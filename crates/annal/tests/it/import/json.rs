@@ -56,8 +56,10 @@ async fn events_keep_their_own_fields_and_a_known_id_is_refused() {
     assert_eq!(log(&store).await[0].given, expected);
 
     let more = format!("{}\n{line}", r#"{"stream":"a-1","type":"Opened","data":{}}"#);
-    let error = import(&store, more, Options::default()).await.unwrap_err();
-    assert!(error.to_string().contains("01a40051"), "{error}");
+    for file in [more.replace("1.0", "2.0"), more] {
+        let error = import(&store, file, Options::default()).await.unwrap_err();
+        assert!(error.to_string().contains("01a40051"), "{error}");
+    }
     assert_eq!(log(&store).await.len(), 1);
     assert_refused(line.replace("a-1", "$own"), Options::default(), &["line 1", "$own"]).await;
     assert_refused(line.replace("tags", "tag"), Options::default(), &["line 1", "tag"]).await;
