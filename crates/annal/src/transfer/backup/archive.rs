@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::{
     Backup, LOG,
     segment::{Segment, SegmentReader},
-    tables::{self, Finished, Manifest},
+    tables::{self, Finished, MANIFEST, Manifest},
 };
 use crate::transfer::{
     blocking,
@@ -69,9 +69,14 @@ impl Archive {
         if covered < position {
             return Err(whole_through(covered, lacks_events()));
         }
+        // The manifest has no checksum, and a wrong end in it would leave events out unnoticed.
+        let is_files_end = self.segments.iter().any(|segment| segment.last == head);
         match position {
+            _ if position == head.position && (is_files_end || self.holds(head).await?) => Ok(head),
+            _ if position == head.position => {
+                Err(Error::corrupt(format!("the end that {MANIFEST} names is not in the backup")))
+            }
             0 => Ok(Checkpoint::START),
-            _ if position == head.position => Ok(head),
             _ => blocking(move || archive.end_of_append(position)).await,
         }
     }

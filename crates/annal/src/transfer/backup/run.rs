@@ -24,7 +24,8 @@ use crate::{
     },
 };
 
-const LOCK: &str = "lock";
+/// Not named as a store's is, or the folder would pass for a store that has just been begun.
+const LOCK: &str = "backup.lock";
 
 pub(super) async fn update(backup: &Backup, store: &Store) -> Result<BackedUp> {
     let (folder, log) = (backup.folder.clone(), backup.folder.join(LOG));

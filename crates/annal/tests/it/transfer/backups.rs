@@ -82,7 +82,7 @@ async fn a_restore_ends_at_any_append_and_never_inside_one() {
 #[tokio::test]
 async fn a_changed_byte_a_cut_or_a_lost_file_is_noticed_and_the_next_run_mends_it() {
     let (store, folder, backup) = backed_up().await;
-    let is_data = |path: &PathBuf| !path.ends_with("lock") && !path.ends_with("backup.json");
+    let is_data = |path: &PathBuf| !path.ends_with("backup.lock") && !path.ends_with("backup.json");
     let data_files = || files_in(folder.path()).into_iter().filter(is_data).collect::<Vec<_>>();
     assert_eq!(data_files().len(), 5);
     for path in data_files() {
@@ -109,6 +109,28 @@ async fn a_changed_byte_a_cut_or_a_lost_file_is_noticed_and_the_next_run_mends_i
         assert_eq!(report.notices.len(), usize::from(number >= 4), "{path:?}");
         assert_same(&store, &restored(&backup, None).await.unwrap()).await;
     }
+}
+
+#[tokio::test]
+async fn a_wrong_end_in_the_manifest_does_not_shorten_a_restore() {
+    let (_store, folder, backup) = backed_up().await;
+    let path = folder.path().join("backup.json");
+    let whole = fs::read_to_string(&path).unwrap();
+    for position in [0, 20, 25] {
+        let damaged = whole.replace("\"position\": 30", &format!("\"position\": {position}"));
+        fs::write(&path, damaged).unwrap();
+        assert_refused(restored(&backup, None).await, "backup.json");
+    }
+}
+
+#[tokio::test]
+async fn a_backups_folder_is_not_taken_for_an_empty_store() {
+    let (_store, folder, _backup) = backed_up().await;
+    let files = files_in(folder.path());
+    for access in [Access::Write, Access::Fill] {
+        assert_refused(Store::open_for(folder.path(), access).await, "needs an empty folder");
+    }
+    assert_eq!(files_in(folder.path()), files);
 }
 
 #[tokio::test]
