@@ -90,14 +90,19 @@ fn is_idempotent(chain: &[Append]) -> bool {
 #[async_trait]
 impl Backend for Remote {
     async fn append_chain(&self, chain: Vec<Append>) -> Vec<Result<Receipt>> {
+        let mut may_be_stored = false;
         let send = async {
             // An append far past the limits is refused by name, not for the size of its request.
             chain.first().map_or(Ok(()), Append::check)?;
             let _turn = self.turn_to_write().await?;
             let effort = Effort { is_idempotent: is_idempotent(&chain), ..Effort::USUAL };
-            self.client.call_with(&chain, effort).await
+            self.client.call_noting(&chain, effort, &mut may_be_stored).await
         };
-        send.await.unwrap_or_else(|error| vec![Err(error)])
+        let mut answers = send.await.unwrap_or_else(|error| vec![Err(error)]);
+        if let Some(Err(Error::Unavailable { outcome_unknown, .. })) = answers.last_mut() {
+            *outcome_unknown |= may_be_stored;
+        }
+        answers
     }
 
     async fn replicate(&self, replica: Replica) -> Result<Checkpoint> {

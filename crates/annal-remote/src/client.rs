@@ -98,25 +98,36 @@ impl Client {
     }
 
     pub async fn call_with<C: Call>(&self, call: &C, effort: Effort) -> Result<C::Answer> {
+        self.call_noting(call, effort, &mut false).await
+    }
+
+    /// Sets `may_be_stored` if an attempt at a write went unanswered. What a later attempt is told
+    /// then says nothing of that one.
+    pub async fn call_noting<C: Call>(
+        &self,
+        call: &C,
+        effort: Effort,
+        may_be_stored: &mut bool,
+    ) -> Result<C::Answer> {
         let body = Bytes::from(wire::encode(call));
-        let (mut delay, mut first_failure, mut may_be_stored) = (RETRY_DELAY.start, None, false);
+        let (mut delay, mut first_failure) = (RETRY_DELAY.start, None);
         loop {
             let attempt = timeout(effort.attempt, self.attempt::<C>(body.clone())).await;
             let late = |_| Err(Miss::Lost(format!("no answer in {:?}", effort.attempt)));
             let (cause, can_retry) = match attempt.unwrap_or_else(late) {
                 Ok(answer) => return answer,
-                Err(Miss::Refused(error)) if !may_be_stored => return Err(error),
+                Err(Miss::Refused(error)) if !*may_be_stored => return Err(error),
                 Err(Miss::Refused(error)) => (error.to_string(), false),
                 Err(Miss::NotTaken(cause)) => (cause, true),
                 Err(Miss::Lost(cause)) => {
-                    may_be_stored |= C::WRITES;
+                    *may_be_stored |= C::WRITES;
                     (cause, !C::WRITES || effort.is_idempotent)
                 }
             };
             let failing_for = first_failure.get_or_insert_with(Instant::now).elapsed();
             if !can_retry || failing_for >= effort.retry {
                 let message = format!("the server at {}: {cause}", self.base);
-                return Err(Error::Unavailable { message, outcome_unknown: may_be_stored });
+                return Err(Error::Unavailable { message, outcome_unknown: *may_be_stored });
             }
             sleep(delay.mul_f64(0.5 + fastrand::f64())).await;
             delay = (delay * 2).min(RETRY_DELAY.end);

@@ -5,10 +5,15 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::SeqCst},
 };
 
-use annal::{Append, Error, NewEvent, Query, Store, TermKind, TermList};
+use annal::{Append, Checkpoint, Error, NewEvent, Query, Receipt, Store, TermKind, TermList};
 use annal_core::{Backend, Clock, conformance::Harness};
 use annal_embedded::Embedded;
+use annal_remote::{Remote, wire};
 use annal_server::{Grant, Options, Right};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -112,6 +117,45 @@ async fn an_append_whose_answer_is_lost_is_repeated_only_if_that_is_safe() {
             _ => panic!("{answers:?}"),
         }
         assert_eq!(served.store.head().await.unwrap().position, count);
+    }
+}
+
+/// A server that gives these answers in turn, with a proxy's 502 for `None`.
+async fn scripted(answers: [Option<Vec<u8>>; 3]) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let answers = Arc::new(parking_lot::Mutex::new(answers.into_iter()));
+    let answer = service_fn(move |request: Request<Incoming>| {
+        let message = answers.lock().next().unwrap();
+        async move {
+            request.into_body().collect().await.unwrap();
+            let head = match message {
+                Some(_) => Response::builder().header("content-type", wire::MEDIA_TYPE),
+                None => Response::builder().status(502),
+            };
+            head.body(Full::new(Bytes::from(message.unwrap_or_default())))
+        }
+    });
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            let socket = TokioIo::new(socket);
+            tokio::spawn(http1::Builder::new().serve_connection(socket, answer.clone()));
+        }
+    });
+    url
+}
+
+#[tokio::test]
+async fn a_repeat_that_finds_the_store_down_leaves_the_outcome_unknown() {
+    let down = || Error::unavailable("the database is down");
+    for refusal in [Ok(vec![Err::<Receipt, _>(down())]), Err(down())] {
+        let head = wire::encode(&Ok::<_, Error>(Checkpoint::START));
+        let url = scripted([Some(head), None, Some(wire::encode(&refusal))]).await;
+        let answer = Remote::open(&url).await.unwrap().append(note().key("k")).await;
+        assert!(
+            matches!(answer, Err(Error::Unavailable { outcome_unknown: true, .. })),
+            "{answer:?}"
+        );
     }
 }
 
