@@ -101,11 +101,15 @@ impl Groups {
     /// The group as it is now set up, which another server may have changed. It is started if need be.
     pub async fn get(&self, name: &str) -> Result<Arc<Hosted>> {
         let mut running = self.running.lock().await;
-        let settings = self.settings(name).await?.ok_or_else(|| {
-            Error::problem(Problem::NotFound, "group", format!("none is named {name:?}"))
-        })?;
-        let query = self.store.consumers().status(name).await?.query;
-        let hosted = self.run(&mut running, name, query, Start::Now, settings).await?;
+        let missing =
+            || Error::problem(Problem::NotFound, "group", format!("none is named {name:?}"));
+        let settings = self.settings(name).await?.ok_or_else(missing)?;
+        let status = self.store.consumers().status(name).await?;
+        // Settings can outlive their group, and an application may have taken the name since.
+        if status.kind != ConsumerKind::Group {
+            return Err(missing());
+        }
+        let hosted = self.run(&mut running, name, status.query, Start::Now, settings).await?;
         hosted.forget_overdue();
         Ok(hosted)
     }

@@ -154,3 +154,16 @@ async fn a_limited_token_sees_and_operates_only_consumers_within_its_categories(
         (&json!("own"), &json!(null))
     );
 }
+
+#[tokio::test]
+async fn a_worker_cannot_take_over_a_reactor_with_the_name_of_a_group_that_is_gone() {
+    let served = Served::new().await;
+    let past_the_end = json!({ "query": [{}], "from": 9 }).to_string();
+    served.client.ask("PUT", GROUP, past_the_end).await.fails(404, "past the log's end");
+    let reactor = Reactor::new("mail/er", Query::category("order"), Start::Beginning);
+    let handler = |_| async { Ok::<(), HandlerError>(()) };
+    let _reactor = reactor.start_untyped(&served.store, 1, handler).await.unwrap();
+    let received = served.client.post(&format!("{GROUP}/receive"), r#"{"wait_seconds":0}"#).await;
+    received.fails(404, "none is named");
+    assert_eq!(served.client.get(CONSUMER).await.ok()["kind"], "reactor");
+}
