@@ -72,6 +72,8 @@ impl Upload {
 
 /// Reads JSON that errors call `name`.
 pub(crate) fn parse_json<'a, T: Deserialize<'a>>(name: &str, json: &'a [u8]) -> Result<T> {
+    // Windows tools begin their files with a byte order mark.
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
     serde_json::from_slice(json).map_err(|cause| {
         // Keeping track of the path is slow, so it is done only to explain a failure.
         let mut again = serde_json::Deserializer::from_slice(json);

@@ -186,3 +186,10 @@ async fn health_and_metrics_follow_the_store() {
         assert!(metrics.lines().any(|found| found == line), "no {line} in {metrics}");
     }
 }
+
+#[tokio::test]
+async fn a_body_may_begin_with_a_byte_order_mark() {
+    let served = Served::new().await;
+    let body = "\u{feff}{\"events\":[{\"stream\":\"a\",\"type\":\"T\",\"data\":1}]}\r\n";
+    assert_eq!(served.client.append(body).await.ok()["position"], 1);
+}
