@@ -9,8 +9,14 @@ use std::{
     time::Duration,
 };
 
-use axum::{Router, http::header::CONNECTION};
-use hyper::service::{Service as _, service_fn};
+use axum::{
+    Router,
+    http::{Request, Version, header::CONNECTION},
+};
+use hyper::{
+    body::Incoming,
+    service::{Service as _, service_fn},
+};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto::Builder,
@@ -25,6 +31,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    backlog::Backlog,
     service::{Quota, Service},
     socket::Socket,
 };
@@ -37,6 +44,8 @@ const APOLOGIES: usize = 64;
 const APOLOGY_TIME: Duration = Duration::from_secs(2);
 /// How long a connection may stand still once the server is stopping.
 const LAST_IDLE_TIME: Duration = Duration::from_millis(500);
+/// How long a connection's other streams get to finish once one has stalled.
+const WIND_UP_TIME: Duration = Duration::from_secs(10);
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -89,15 +98,21 @@ impl Connections {
                 }
             }
         };
+        let backlog = Backlog::default();
+        let has_stalled = async {
+            backlog.stalled(self.service.limits.idle_time).await;
+            stopping.cancel();
+            sleep(WIND_UP_TIME.min(self.service.limits.idle_time)).await;
+        };
         let exchange = async {
             stream.set_nodelay(true)?;
             let socket = Socket::new(stream, has_moved.clone());
             match &self.tls {
                 Some(tls) => {
                     let secured = timeout(self.service.limits.idle_time, tls.accept(socket));
-                    self.exchange(secured.await??, router, &working, &stopping).await
+                    self.exchange(secured.await??, router, &working, &backlog, &stopping).await
                 }
-                None => self.exchange(socket, router, &working, &stopping).await,
+                None => self.exchange(socket, router, &working, &backlog, &stopping).await,
             }
         };
         tokio::select! {
@@ -106,6 +121,7 @@ impl Connections {
                 tracing::debug!(%cause, "a connection failed");
             },
             () = stands_still => tracing::debug!("closed a connection that stood still"),
+            () = has_stalled => tracing::debug!("closed a connection with a stalled stream"),
         }
     }
 
@@ -114,14 +130,20 @@ impl Connections {
         socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         router: Router,
         working: &Arc<()>,
+        backlog: &Backlog,
         stopping: &CancellationToken,
     ) -> Result<(), Failure> {
         let (router, working) = (TowerToHyperService::new(router), Arc::downgrade(working));
-        let answer = service_fn(move |request| {
+        let backlog = backlog.clone();
+        let answer = service_fn(move |request: Request<Incoming>| {
+            let backlog = (request.version() == Version::HTTP_2).then(|| backlog.clone());
             let (working, response) = (working.upgrade(), router.call(request));
             async move {
                 let _working = working;
-                response.await
+                response.await.map(|response| match backlog {
+                    Some(backlog) => response.map(|body| backlog.watch(body)),
+                    None => response,
+                })
             }
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(socket), answer));

@@ -20,6 +20,7 @@
 
 mod access;
 mod api;
+mod backlog;
 mod connection;
 mod feed;
 mod groups;

@@ -47,7 +47,7 @@ pub struct Limits {
     pub queries: usize,
     /// The body of one append. The default has room for the largest that a store takes.
     pub request_bytes: usize,
-    /// All large request bodies together, and apart from them all large answers.
+    /// All large request bodies together. Pages of events, and larger answers, each get as much.
     pub buffered_bytes: usize,
     /// A read or an SQL query.
     pub query_time: Duration,

@@ -120,8 +120,14 @@ impl Guard {
         let service = &self.service;
         origin::check_origin(&request)?;
         if self.need == Need::Nothing {
-            if service.gatekeeper.is_open() {
-                origin::check_host(&request)?;
+            if service.gatekeeper.is_open()
+                && let Err(refusal) = origin::check_host(&request)
+            {
+                // The first token may have been made since the last request that needed one.
+                service.gatekeeper.refresh().await?;
+                if service.gatekeeper.is_open() {
+                    return Err(refusal);
+                }
             }
             return Ok(next.run(request).await);
         }

@@ -1,6 +1,6 @@
 //! What all of a server's connections and protocols share.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use annal::{Error, Result, Store, proof::SigningKey};
 use bytes::Bytes;
@@ -11,8 +11,10 @@ use crate::{
     Limits, Options, Outcome, Rejection, access::Gatekeeper, groups::Groups, metrics::Metrics,
 };
 
-/// An answer up to this size is bounded well enough by the number of connections.
-const SMALL_ANSWER_BYTES: usize = 2 << 20;
+/// An answer up to this size is not counted: a connection's buffers hold as much.
+const SMALL_ANSWER_BYTES: usize = 64 << 10;
+/// A page of ordinary events. These are counted apart, so that large answers do not crowd them out.
+const PAGE_BYTES: usize = 2 << 20;
 
 pub(crate) struct Service {
     pub store: Store,
@@ -27,6 +29,7 @@ pub(crate) struct Service {
     pub subscriptions: Quota,
     pub queries: Quota,
     pub incoming_bytes: Quota,
+    page_bytes: Quota,
     outgoing_bytes: Quota,
 }
 
@@ -48,6 +51,7 @@ impl Service {
             subscriptions: Quota::new(limits.subscriptions, "subscriptions"),
             queries: Quota::new(limits.queries, "long queries"),
             incoming_bytes: Quota::new(limits.buffered_bytes, "bytes of requests"),
+            page_bytes: Quota::new(limits.buffered_bytes, "bytes of pages"),
             outgoing_bytes: Quota::new(limits.buffered_bytes, "bytes of answers"),
             limits,
         })
@@ -60,23 +64,40 @@ impl Service {
         tokio::time::timeout(limit, query).await.map_err(late)?
     }
 
-    /// An answer's body. A large one is counted until its client has taken it.
+    /// An answer's body. Unless it is small, it is counted until its client has taken it.
     pub fn answer(&self, body: Vec<u8>) -> Outcome<Bytes> {
-        struct Counted {
-            body: Vec<u8>,
-            _share: OwnedSemaphorePermit,
-        }
-        impl AsRef<[u8]> for Counted {
-            fn as_ref(&self) -> &[u8] {
-                &self.body
-            }
-        }
         if body.len() <= SMALL_ANSWER_BYTES {
             return Ok(body.into());
         }
-        let _share = self.outgoing_bytes.take(body.len().min(self.limits.buffered_bytes))?;
-        Ok(Bytes::from_owner(Counted { body, _share }))
+        let quota = if body.len() <= PAGE_BYTES { &self.page_bytes } else { &self.outgoing_bytes };
+        let share = quota.take(body.len().min(self.limits.buffered_bytes))?;
+        Ok(holding(body, share))
     }
+
+    /// Part of a subscription's answer. The number of subscriptions bounds all but large ones.
+    pub fn piece(&self, piece: Vec<u8>) -> Outcome<Bytes> {
+        if piece.len() <= PAGE_BYTES { Ok(piece.into()) } else { self.answer(piece) }
+    }
+}
+
+/// Keeps `held` until the bytes are sent or given up.
+pub(crate) fn holding(bytes: impl Into<Bytes>, held: impl Send + 'static) -> Bytes {
+    struct Holding<T> {
+        bytes: Bytes,
+        _held: T,
+    }
+    impl<T> AsRef<[u8]> for Holding<T> {
+        fn as_ref(&self) -> &[u8] {
+            &self.bytes
+        }
+    }
+    Bytes::from_owner(Holding { bytes: bytes.into(), _held: held })
+}
+
+/// For anyone to see. The cause may name files or hosts, and so goes only to the log.
+pub(crate) fn store_is_down(cause: impl fmt::Display) -> Error {
+    tracing::error!(%cause, "the store does not answer");
+    Error::unavailable("the store does not answer; the server's log says why")
 }
 
 /// Something of which there is only so much. Nobody waits for it.

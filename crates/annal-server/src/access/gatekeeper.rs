@@ -1,6 +1,10 @@
 //! Finding the token that a request holds.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use annal::{Error, Result, Store};
 use axum::http::{HeaderMap, header::AUTHORIZATION};
@@ -11,7 +15,10 @@ use super::{
     Token, Tokens,
     tokens::{FRESH, hash},
 };
-use crate::{Outcome, Rejection};
+use crate::{Outcome, Rejection, service::store_is_down};
+
+/// How long a request waits for the tokens to be read.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// What a request offers as proof of who sends it.
 #[derive(Clone)]
@@ -74,22 +81,27 @@ impl Gatekeeper {
         token.cloned().map(Some).ok_or_else(|| refused("the token is unknown or was revoked"))
     }
 
-    async fn refresh(&self) -> Result<()> {
+    /// Reads the tokens again, unless that was just done.
+    pub async fn refresh(&self) -> Result<()> {
         let asked_at = Instant::now();
         let is_fresh = || asked_at.saturating_duration_since(self.latest.read().begun_at) < FRESH;
         if is_fresh() {
             return Ok(());
         }
-        let _turn = self.turn_to_read.lock().await;
-        if !is_fresh() {
-            let mut reading = read(&self.tokens).await?;
-            if !self.is_open() {
-                // Losing the cell must not open a server that may be listening to the world.
-                reading.tokens.get_or_insert_default();
+        let read_again = async {
+            let _turn = self.turn_to_read.lock().await;
+            if !is_fresh() {
+                let mut reading = read(&self.tokens).await?;
+                if !self.is_open() {
+                    // Losing the cell must not open a server that may be listening to the world.
+                    reading.tokens.get_or_insert_default();
+                }
+                *self.latest.write() = reading;
             }
-            *self.latest.write() = reading;
-        }
-        Ok(())
+            Ok::<_, Error>(())
+        };
+        let outcome = tokio::time::timeout(PATIENCE, read_again).await;
+        outcome.map_err(store_is_down)?.map_err(store_is_down)
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::{
     consumers::about_one,
-    reply_json,
+    reply, reply_json,
     shapes::{self, Beginning},
 };
 use crate::{
@@ -163,7 +163,8 @@ async fn receive(
         patience = HAND_OVER;
     }
     caller.confirm().await?;
-    reply_json(&Deliveries { deliveries })
+    let json = serde_json::to_vec(&Deliveries { deliveries }).map_err(Error::unavailable)?;
+    Ok(reply(annal_core::JSON, caller.service.answer(json)?))
 }
 
 async fn deliver(caller: &Caller, hosted: &Hosted, job: Job) -> Outcome<Delivery> {

@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, LazyLock};
 
-use annal::Error;
 use axum::{extract::State, response::Response};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -11,7 +10,7 @@ use super::{reply, reply_json};
 use crate::{
     Caller, Need, Outcome, Right, Route,
     openapi::{self, Operation},
-    service::Service,
+    service::{Service, store_is_down},
 };
 
 pub(super) fn routes() -> Vec<Route> {
@@ -34,11 +33,7 @@ struct Health {
 
 async fn health(State(service): State<Arc<Service>>) -> Outcome<Response> {
     let probe = async { Ok(service.store.head().await?) };
-    service.in_time(probe).await.map_err(|cause| {
-        // Anyone may ask, and the cause may name files or hosts.
-        tracing::error!(%cause, "the health check failed");
-        Error::unavailable("the store does not answer; the server's log says why")
-    })?;
+    service.in_time(probe).await.map_err(store_is_down)?;
     reply_json(&Health { status: "ok" })
 }
 

@@ -11,7 +11,9 @@ use axum::body::Body;
 
 use super::reply;
 use crate::{
-    Caller, Need, Outcome, Rejection, Right, Route, access::CREDENTIALS_CELL, input::Upload,
+    Caller, Need, Outcome, Rejection, Right, Route,
+    access::CREDENTIALS_CELL,
+    input::{SMALL_BODY_BYTES, Upload},
 };
 
 /// Well below the time after which proxies give up on an answer.
@@ -55,7 +57,10 @@ where
 {
     Route::post(C::PATH, need, move |caller: Caller, body: Body| async move {
         let service = caller.service.clone();
-        let mut upload = Upload::receive(&service, body, usize::MAX).await?;
+        // Only events, and an application's lists of keys, are large.
+        let may_be_large = C::WRITES || caller.grant().has(Right::Application);
+        let limit_bytes = if may_be_large { usize::MAX } else { SMALL_BODY_BYTES };
+        let mut upload = Upload::receive(&service, body, limit_bytes).await?;
         let result = match answer(caller, upload.parse(wire::decode).await?).await {
             Ok(answer) => Ok(answer),
             Err(Rejection::Store(error)) => Err(error),

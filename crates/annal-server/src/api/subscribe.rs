@@ -1,19 +1,21 @@
 //! `GET /v1/subscribe`: server-sent events.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, sync::Arc};
 
 use annal::{Batch, Checkpoint, Conflict, Error, Mark};
 use axum::{body::Body, http::HeaderMap, response::Response};
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use schemars::JsonSchema;
 
 use super::{filters::Filters, header, reply};
 use crate::{
     Caller, Feed, Need, Outcome, Rejection, Right, Route, input::Parameters, openapi::Operation,
+    service::Service,
 };
 
 const EVENT_STREAM: &str = "text/event-stream";
-const HEARTBEAT: &[u8] = b": heartbeat\n\n";
+const HEARTBEAT: &str = ": heartbeat\n\n";
 
 pub(super) fn routes() -> Vec<Route> {
     let operation =
@@ -51,25 +53,30 @@ async fn subscribe(
         }
         span.after = position;
     }
-    let (feed, heartbeat) = (caller.subscribe(span).await?, caller.service.limits.heartbeat);
+    let feed = caller.subscribe(span).await?;
     // Each piece is fetched only once the client has taken those before it.
-    let pieces =
-        stream::unfold(Some(feed), move |feed| async move { next(feed?, heartbeat).await });
+    let pieces = stream::unfold(Some(feed), move |feed| next(feed, caller.service.clone()));
     // Proxies pass a response's head on only with some of its body.
-    let body = stream::iter([HEARTBEAT.to_vec()]).chain(pieces).map(Ok::<_, Infallible>);
+    let body = stream::iter([Bytes::from(HEARTBEAT)]).chain(pieces).map(Ok::<_, Infallible>);
     Ok(reply(EVENT_STREAM, ([("x-accel-buffering", "no")], Body::from_stream(body))))
 }
 
-async fn next(mut feed: Feed, heartbeat: Duration) -> Option<(Vec<u8>, Option<Feed>)> {
-    match tokio::time::timeout(heartbeat, feed.next()).await {
-        Err(_) => Some((HEARTBEAT.to_vec(), Some(feed))),
-        Ok(Ok(piece)) => Some((messages(&piece?), Some(feed))),
+async fn next(feed: Option<Feed>, service: Arc<Service>) -> Option<(Bytes, Option<Feed>)> {
+    let mut feed = feed?;
+    let text = match tokio::time::timeout(service.limits.heartbeat, feed.next()).await {
+        Err(_) => Ok(Bytes::from(HEARTBEAT)),
+        Ok(Ok(piece)) => service.piece(messages(&piece?)),
         // The client reconnects, and goes on where it was.
-        Ok(Err(Rejection::Busy(_))) => None,
-        Ok(Err(why)) => {
-            Some(([b"event: problem\ndata: ".as_slice(), &why.to_json(), b"\n\n"].concat(), None))
+        Ok(Err(Rejection::Busy(_))) => return None,
+        Ok(Err(why)) => Err(why),
+    };
+    Some(match text {
+        Ok(text) => (text, Some(feed)),
+        Err(why) => {
+            let problem = [b"event: problem\ndata: ".as_slice(), &why.to_json(), b"\n\n"].concat();
+            (problem.into(), None)
         }
-    }
+    })
 }
 
 fn messages(piece: &Batch) -> Vec<u8> {

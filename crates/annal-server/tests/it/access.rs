@@ -225,3 +225,12 @@ async fn only_an_application_writes_verbatim() {
     }
     assert_eq!(served.store.head().await.unwrap().position, 0);
 }
+
+#[tokio::test]
+async fn the_first_token_lets_a_health_check_use_any_name() {
+    let served = Served::new().await;
+    let proxied = served.client.with("host", "ledger.example");
+    proxied.get("/healthz").await.fails(403, "until its store has a token");
+    served.secret("first", Grant::of([Right::Read])).await;
+    proxied.get("/healthz").await.ok();
+}

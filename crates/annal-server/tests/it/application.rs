@@ -1,11 +1,16 @@
 //! An application whose store is a URL.
 
-use annal::{Aggregate, Delivery, Event, KeyedView, Personal, Query, Reactor, Selection, Start};
+use std::time::Duration;
+
+use annal::{
+    Aggregate, Delivery, Event, HandlerError, KeyedView, Personal, Process, ProcessManager, Query,
+    Reactor, Selection, Start, Step, Timestamp, encode,
+};
 use annal_core::Durability::Disposable;
-use annal_server::{Grant, Right};
+use annal_server::{Grant, Options, Right};
 use serde::{Deserialize, Serialize};
 
-use crate::support::{Served, soon, until};
+use crate::support::{Served, any_port, soon, until};
 
 #[derive(Event, Serialize, Deserialize)]
 enum AccountEvent {
@@ -93,4 +98,84 @@ async fn commands_snapshots_views_reactors_and_personal_fields_work_through_a_se
     let row = view.get("account-7").await.unwrap().unwrap();
     assert_eq!((row.0.cents, owner(&row.0)), (2000, None));
     assert_eq!(owner(&accounts.decide("7", |_| Ok(Vec::new())).await.unwrap().state), None);
+}
+
+#[derive(Event, Serialize, Deserialize)]
+enum PromiseEvent {
+    Promised { cents: u64 },
+}
+
+#[derive(Event, Serialize, Deserialize)]
+enum PayoutEvent {
+    Planned { cents: u64, due: Timestamp },
+    FellDue,
+    Paid,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Payout {
+    cents: u64,
+    due: Option<Timestamp>,
+    is_paid: bool,
+}
+
+impl Aggregate for Payout {
+    type Event = PayoutEvent;
+    const CATEGORY: &str = "payout";
+
+    fn apply(&mut self, event: &PayoutEvent) {
+        match event {
+            PayoutEvent::Planned { cents, due } => (self.cents, self.due) = (*cents, Some(*due)),
+            PayoutEvent::FellDue => self.due = None,
+            PayoutEvent::Paid => self.is_paid = true,
+        }
+    }
+}
+
+impl Process for Payout {
+    type Input = PromiseEvent;
+    type Outcome = ();
+    const ABOUT: &str = "promise";
+
+    fn on_input(&self, input: &PromiseEvent, time: Timestamp) -> Vec<PayoutEvent> {
+        let PromiseEvent::Promised { cents } = input;
+        vec![PayoutEvent::Planned { cents: *cents, due: time.after(Duration::from_millis(200)) }]
+    }
+
+    fn on_outcome(&self, (): &()) -> Vec<PayoutEvent> {
+        vec![PayoutEvent::Paid]
+    }
+
+    fn deadline(&self) -> Option<Timestamp> {
+        self.due
+    }
+
+    fn on_deadline(&self, _: Timestamp) -> Vec<PayoutEvent> {
+        vec![PayoutEvent::FellDue]
+    }
+}
+
+async fn pay(event: PayoutEvent, step: Step<Payout>) -> Result<Option<()>, HandlerError> {
+    let PayoutEvent::FellDue = event else { return Ok(None) };
+    let (accounts, cents) = (step.store().aggregate::<Account>(), step.state().cents);
+    step.send(accounts.decide("7", move |_| Ok(vec![AccountEvent::Deposited { cents }]))).await?;
+    Ok(Some(()))
+}
+
+#[tokio::test]
+async fn a_process_keeps_its_deadlines_and_acts_once_through_a_server_that_restarts() {
+    let mut served = Served::new().await;
+    let store = served.remote("bank", Grant::of([Right::Application])).await;
+    let manager = ProcessManager::<Payout>::new("payouts", Start::Now);
+    let _payouts = manager.start(&store, pay).await.unwrap();
+    for (id, cents) in [("1", 5), ("2", 70)] {
+        let promise = encode(format!("promise-{id}"), &PromiseEvent::Promised { cents }).unwrap();
+        served.store.append(promise).await.unwrap();
+        let listen = served.address.to_string();
+        served = Served::start(served.stop().await, Options { listen, ..any_port() }).await;
+        let payouts = served.store.aggregate::<Payout>();
+        until(async || payouts.load(id).await.unwrap().is_some_and(|it| it.state.is_paid)).await;
+    }
+    let account = store.aggregate::<Account>().load("7").await.unwrap().unwrap();
+    assert_eq!(account.state.cents, 75);
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use annal::{NewEvent, Query, Store, limits};
-use annal_server::Limits;
+use annal_server::{Grant, Limits, Right};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -134,6 +134,16 @@ async fn a_request_that_is_too_large_is_refused_before_it_has_arrived() {
     }
     let long_header = post("/v1/append", &format!("x: {}", "x".repeat(300_000)));
     assert_eq!(status(begin(&served, &long_header).await).await, "431");
+}
+
+#[tokio::test]
+async fn a_reader_cannot_send_a_large_body() {
+    let served = Served::new().await;
+    let secret = served.secret("reader", Grant::of([Right::Read])).await;
+    let rest = format!("authorization: Bearer {secret}\r\ncontent-length: 2097153\r\n\r\n");
+    for path in ["/v1/sql", "/v1/store/head", "/v1/store/read"] {
+        assert_eq!(status(begin(&served, &post(path, &rest)).await).await, "413");
+    }
 }
 
 #[tokio::test]
