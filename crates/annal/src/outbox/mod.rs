@@ -24,7 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// Where an outbox keeps its entries.
 #[async_trait]
 pub trait Table: Send + Sync + 'static {
-    /// The first committed entries with their numbers: at most `count`, and about `bytes`.
+    /// The first committed entries with their numbers: `count`, or as many as reach `bytes`, or all.
     async fn oldest(&self, count: usize, bytes: usize) -> Result<Vec<(i64, Vec<u8>)>>;
 
     /// Lets go of entries that [`Self::oldest`] gave first.
@@ -68,6 +68,11 @@ impl<T: Table> Outbox<T> {
             stored += answers.iter().flatten().filter(|receipt| !receipt.duplicate).count() as u64;
             self.0.remove(entries.get(..answers.len()).unwrap_or_default()).await?;
             failure.transpose()?;
+            // Not to look again, as a busy application would always have committed more.
+            let size_bytes: usize = entries.iter().map(|(_, bytes)| bytes.len()).sum();
+            if answers.len() == entries.len() && entries.len() < count && size_bytes < BATCH_BYTES {
+                return Ok(stored);
+            }
             // A chain ends at a duplicate, and after a kill there are many in a row.
             let is_cut = answers.iter().flatten().any(|receipt| receipt.duplicate);
             count = if is_cut { answers.len() } else { (count * 2).min(BATCH_ENTRIES) };

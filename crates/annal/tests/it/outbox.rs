@@ -76,6 +76,16 @@ async fn in_sqlite_an_open_transaction_holds_no_committed_event_back() {
 }
 
 #[tokio::test]
+async fn a_flush_ends_although_the_application_goes_on_committing() {
+    let (store, (_folder, sql, outbox)) = (Store::open("memory:").await.unwrap(), shop().await);
+    outbox.add(&sql, placed(1, 1)).unwrap();
+    let refill = "CREATE TRIGGER refill AFTER DELETE ON annal_outbox
+        BEGIN INSERT INTO annal_outbox (append) VALUES (OLD.append); END";
+    sql.execute_batch(refill).unwrap();
+    assert_eq!(outbox.flush(&store).await.unwrap(), 1);
+}
+
+#[tokio::test]
 async fn what_the_log_would_refuse_is_refused_at_once_and_damage_stops_the_relay() {
     let (store, (_folder, sql, outbox)) = (Store::open("memory:").await.unwrap(), shop().await);
     let append = || Append::from(placed(1, 1));
