@@ -127,9 +127,14 @@ impl Vault {
         needs: &[(&str, Need)],
     ) -> Result<Rings> {
         let era = self.era(store, head).await?;
+        let encrypts = needs.first().is_some_and(|(_, need)| *need == Need::Current);
+        // Only a store on another machine can go back in time under a running process.
+        if encrypts && store.directory().is_none() {
+            era.drop_lost(store, needs).await?;
+        }
         let mut rings = Rings::default();
         let unmet = era.take_cached(needs, &mut rings);
-        if needs.first().is_some_and(|(_, need)| *need == Need::Current) && !unmet.is_empty() {
+        if encrypts && !unmet.is_empty() {
             era.keyless.lock().extend(unmet.iter().map(|&subject| subject.to_owned()));
             let _turn = era.creating.lock().await;
             let unmet = era.take_cached(needs, &mut rings);
@@ -182,6 +187,26 @@ impl Vault {
 impl Era {
     fn cache(&self) -> &Cache<Arc<str>, Arc<Ring>> {
         self.rings.get_or_init(|| Cache::new(CACHED_SUBJECTS))
+    }
+
+    /// Drops cached keys that a failover has lost: nobody else could read what they encrypt.
+    async fn drop_lost(&self, store: &Store, needs: &[(&str, Need)]) -> Result<()> {
+        let mut cached = HashMap::default();
+        for &(subject, _) in needs {
+            if let Some(ring) = self.cache().get(subject) {
+                cached.insert(subject, ring.current().map(|(id, _)| id));
+            }
+        }
+        let subjects: Vec<&str> = cached.keys().copied().collect();
+        for subjects in subjects.chunks(SUBJECTS_AT_ONCE) {
+            for record in store.keys().get(subjects).await? {
+                let subject = record.subject.as_str();
+                if cached.get(subject).copied() != Some(record.current().map(|key| key.id)) {
+                    self.cache().remove(subject);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Adds to `rings` what the cache has, and gives the subjects for which that is not enough.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use annal::{Delivery, Error, Reactor, Start};
+use annal::{Delivery, Error, NewEvent, Reactor, Start};
 
 use super::*;
 
@@ -145,4 +145,24 @@ async fn caches_and_consumers_notice_the_tail_that_an_asynchronous_standby_lost(
     let new_mails = || mailed.lock().unwrap().iter().filter(|cents| **cents == 1).count();
     eventually("the reactor follows the new history", async || new_mails() >= 13).await;
     assert_eq!(mailed.lock().unwrap().iter().filter(|cents| **cents == 5).count(), 12);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_key_that_was_lost_with_the_tail_encrypts_nothing_more() {
+    let mut primary = Server::start();
+    drop(Store::open(primary.url()).await.unwrap());
+    let mut standby = primary.start_standby();
+    standby.stop();
+    let store = Store::open(url_of_both(&primary, &standby)).await.unwrap();
+    let named = || NewEvent::new("a", "Named", r#"{"name":"Annabel"}"#).personal("/name", "ann");
+    store.append(named()).await.unwrap();
+    primary.kill();
+    standby.resume();
+    standby.promote();
+
+    assert_eq!(store.append(named()).await.unwrap().position, 1);
+    let other = Store::open(standby.url()).await.unwrap();
+    let mut reader = other.read(Query::stream("a"));
+    let batch = reader.next().await.unwrap().unwrap();
+    assert_eq!(batch.last().unwrap().data(), br#"{"name":"Annabel"}"#);
 }
