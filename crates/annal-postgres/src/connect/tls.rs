@@ -24,10 +24,8 @@ use super::url::{Settings, malformed};
 pub(super) fn configure(settings: &Settings) -> Result<(&'static [SslMode], MakeRustlsConnect)> {
     let uses_system = settings.get("sslrootcert") == Some("system");
     let modes = ["verify-full", "disable", "allow", "prefer", "require", "verify-ca"];
-    let mode = match settings.get("sslmode") {
-        None if !uses_system => "prefer",
-        _ => settings.choice("sslmode", &modes)?,
-    };
+    let mode = settings.choice("sslmode", &modes)?;
+    let mode = if uses_system || settings.get("sslmode").is_some() { mode } else { "prefer" };
     if uses_system && mode != "verify-full" {
         return Err(malformed("sslrootcert=system needs sslmode=verify-full"));
     }
@@ -52,6 +50,7 @@ pub(super) fn configure(settings: &Settings) -> Result<(&'static [SslMode], Make
         let revoked = file("sslcrl", ".postgresql/root.crl").map(|path| read_all(&path));
         let builder = WebPkiServerVerifier::builder_with_provider(store.into(), provider.clone());
         let builder = builder.with_crls(revoked.transpose()?.unwrap_or_default());
+        let builder = builder.enforce_revocation_expiration();
         chains = Some(builder.build().map_err(|cause| Error::invalid("sslrootcert", cause))?);
     }
     let checks_name = mode == "verify-full";

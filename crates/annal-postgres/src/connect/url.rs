@@ -45,6 +45,10 @@ const KNOWN: &[(&str, &str)] = &[
     ("notifications", ""),
 ];
 
+/// Variables with which libpq checks more than Annal would.
+const UNSUPPORTED: &[&str] =
+    &["PGREQUIRESSL", "PGREQUIREAUTH", "PGREQUIREPEER", "PGSSLCRLDIR", "PGSSLCERTMODE"];
+
 pub(crate) struct Settings(HashMap<String, String>);
 
 pub(super) fn malformed(message: impl std::fmt::Display) -> Error {
@@ -53,9 +57,16 @@ pub(super) fn malformed(message: impl std::fmt::Display) -> Error {
 
 impl Settings {
     pub fn parse(url: &str) -> Result<Self> {
+        Self::of_url_and(url, |variable| env::var(variable).ok())
+    }
+
+    fn of_url_and(url: &str, value_of: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        if let Some(&variable) = UNSUPPORTED.iter().find(|variable| value_of(variable).is_some()) {
+            return Err(Error::invalid(variable, "is set, and is not supported"));
+        }
         let mut settings = Self::of_url(url)?;
         for (name, variable) in KNOWN.iter().filter(|(_, variable)| !variable.is_empty()) {
-            if let Ok(value) = env::var(variable) {
+            if let Some(value) = value_of(variable) {
                 settings.0.entry((*name).into()).or_insert(value);
             }
         }
@@ -74,7 +85,8 @@ impl Settings {
             _ => ("", rest),
         };
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-        if place.contains('@') {
+        let cuts_password = login.split_once('?').is_some_and(|(_, it)| it.contains("password="));
+        if place.contains('@') || cuts_password {
             return Err(malformed("write '@' as %40 and '/' as %2F in a password or a name"));
         }
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
@@ -117,9 +129,10 @@ impl Settings {
         parsed.map_err(|_| malformed(format!("{name} must be a whole number")))
     }
 
-    /// Which of `choices` it is. The first is the default.
+    /// Which of `choices` it is. The first is the default, for which an empty value does not stand.
     pub fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
-        let chosen = choices.iter().find(|choice| self.get(name).is_none_or(|it| it == **choice));
+        let given = self.0.get(name).map(String::as_str);
+        let chosen = choices.iter().find(|choice| given.is_none_or(|it| it == **choice));
         chosen
             .copied()
             .ok_or_else(|| malformed(format!("{name} must be {}", choices.join(", or "))))
@@ -198,6 +211,15 @@ mod tests {
             let error = Settings::of_url(&format!("postgres://u:{password}@h/d")).err().unwrap();
             assert!(!error.to_string().contains("secret"), "{error}");
         }
+        // Its end would be taken for the host.
+        assert!(Settings::of_url("postgres://h:1?user=u&password=a@secret").is_err());
+    }
+
+    #[test]
+    fn a_variable_that_asks_for_a_check_is_not_passed_over() {
+        let value_of = |variable: &str| (variable == "PGREQUIRESSL").then(|| "1".to_owned());
+        let error = Settings::of_url_and("postgres://h/d", value_of).err().unwrap();
+        assert!(error.to_string().contains("PGREQUIRESSL"), "{error}");
     }
 
     #[test]

@@ -16,6 +16,28 @@ fn certify(folder: &Path, name: &str, by: Option<&str>, server: &Server) {
     if let Some(by) = by {
         line += &format!(" -CA {by}.crt -CAkey {by}.key -addext basicConstraints=CA:FALSE");
     }
+    openssl(folder, &line);
+}
+
+/// Makes lists of what `root` has revoked: `fresh.crl` and `expired.crl` are empty, and
+/// `server.crl` has that certificate.
+fn revoke(folder: &Path) {
+    let settings =
+        "[ca]\ndefault_ca=it\n[it]\ndatabase=index\ncrlnumber=number\ndefault_md=sha256\n";
+    for (name, content) in [("ca.cnf", settings), ("index", ""), ("number", "01\n")] {
+        fs::write(folder.join(name), content).unwrap();
+    }
+    for order in [
+        "-gencrl -crldays 1 -out fresh.crl",
+        "-gencrl -crl_lastupdate 20000101000000Z -crl_nextupdate 20000102000000Z -out expired.crl",
+        "-revoke server.crt",
+        "-gencrl -crldays 1 -out server.crl",
+    ] {
+        openssl(folder, &format!("ca -config ca.cnf -cert root.crt -keyfile root.key {order}"));
+    }
+}
+
+fn openssl(folder: &Path, line: &str) {
     let made = Command::new("openssl").args(line.split(' ')).current_dir(folder).output().unwrap();
     assert!(made.status.success(), "{made:?}");
 }
@@ -53,6 +75,7 @@ async fn each_sslmode_checks_what_it_does_in_libpq() {
     {
         certify(folder, name, by, &server);
     }
+    revoke(folder);
     let misnamed = format!("host=db.invalid&hostaddr={}", server.address().ip());
     let chains = [
         ("sslmode=disable", "no encryption"),
@@ -67,6 +90,10 @@ async fn each_sslmode_checks_what_it_does_in_libpq() {
         ("sslmode=verify-full&sslrootcert=%/missing.crt", "missing.crt"),
         ("sslrootcert=system&sslmode=require", "needs sslmode=verify-full"),
         ("sslmode=verify", "sslmode must be"),
+        ("sslmode=", "sslmode must be"),
+        ("sslmode=verify-ca&sslrootcert=%/root.crt&sslcrl=%/fresh.crl", ""),
+        ("sslmode=verify-ca&sslrootcert=%/root.crt&sslcrl=%/expired.crl", "list expired"),
+        ("sslmode=verify-ca&sslrootcert=%/root.crt&sslcrl=%/server.crl&MISNAMED", "Revoked"),
     ];
     let self_signed = [
         ("sslmode=verify-full&sslrootcert=%/stranger.crt", ""),
