@@ -3,7 +3,7 @@
 use std::{error::Error as _, io};
 
 use annal_core::Error;
-use tokio_postgres::error::SqlState;
+use tokio_postgres::error::{Severity, SqlState};
 
 pub(crate) type Outcome<T> = Result<T, Fault>;
 
@@ -49,7 +49,7 @@ impl From<&tokio_postgres::Error> for Fault {
         match code.code().get(..2) {
             // A failed connection, a transaction to be run again, and an operator's doing.
             Some("08" | "40" | "57") => Self::Passing(message.into()),
-            _ if passing.contains(code) || server.severity() == "PANIC" => {
+            _ if passing.contains(code) || server.parsed_severity() == Some(Severity::Panic) => {
                 Self::Passing(message.into())
             }
             // A lack of resources, and the system's errors.

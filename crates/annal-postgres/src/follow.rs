@@ -107,7 +107,7 @@ impl Head {
             }
             match self.look(database, connection.take()).await {
                 Ok(kept) => {
-                    _ = timeout(POLL_EVERY, connection.insert(kept).notified.notified()).await;
+                    _ = timeout(POLL_EVERY, connection.insert(kept).notified()).await;
                     patience = database.patience();
                 }
                 Err(fault) => {

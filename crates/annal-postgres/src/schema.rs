@@ -13,6 +13,9 @@ const NAME_BYTES: usize = 40;
 const PINNED_PLANS: &str = "SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan";
 
+/// The comment on an SQL projection's schema, which a rebuild drops with all that is in it.
+pub(crate) const PROJECTIONS_OWN: &str = "The tables of an Annal projection";
+
 /// A schema's name, which prints quoted.
 #[derive(Clone)]
 pub(crate) struct Schema(String);
@@ -127,7 +130,9 @@ impl Schema {
         if from == 0 {
             // CREATE SCHEMA IF NOT EXISTS needs the right to create one even when it is there.
             script += &format!(
-                "DO $$ BEGIN IF to_regnamespace('{self}') IS NULL THEN CREATE SCHEMA {self}; END IF; END $$;\n\
+                "DO $$ BEGIN IF to_regnamespace('{self}') IS NULL THEN CREATE SCHEMA {self};\n\
+                 ELSIF obj_description(to_regnamespace('{self}'), 'pg_namespace') = '{PROJECTIONS_OWN}'\n\
+                 THEN RAISE 'the schema {self} belongs to a projection; choose another'; END IF; END $$;\n\
                  CREATE TABLE {self}.{name}_migrations \
                  (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());\n"
             );

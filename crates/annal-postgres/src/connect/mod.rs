@@ -4,7 +4,17 @@ mod server;
 mod tls;
 mod url;
 
-use std::{error::Error as _, future::poll_fn, io, ops::Deref, sync::Arc, time::Duration};
+use std::{
+    error::Error as _,
+    future::poll_fn,
+    io,
+    ops::Deref,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use annal_core::{Error, Result};
 use tokio::{sync::Notify, task::AbortHandle, time::timeout};
@@ -23,9 +33,9 @@ use crate::fault::{Fault, Outcome};
 /// which a pooler would lose.
 pub(crate) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
-/// The server ends a transaction whose client has gone quiet, and so frees its locks.
+/// The server ends a transaction whose client stops sending or receiving, and so frees its locks.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
-    SET LOCAL idle_in_transaction_session_timeout = '5s'";
+    SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL tcp_user_timeout = '5s'";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
@@ -127,20 +137,44 @@ impl Connector {
                         continue;
                     }
                 };
-            let notified = Arc::new(Notify::new());
-            let listener = notified.clone();
+            let heard = Arc::new(Heard::default());
+            let listener = heard.clone();
             let task = tokio::spawn(async move {
                 while let Some(Ok(message)) = poll_fn(|context| driver.poll_message(context)).await
                 {
-                    if let AsyncMessage::Notification(_) = message {
-                        listener.notify_one();
-                    }
+                    listener.hear(&message);
                 }
             });
-            let (task, reads_committed, in_transaction) = (task.abort_handle(), false, false);
-            return Ok(Connection { client, task, notified, reads_committed, in_transaction });
+            return Ok(Connection {
+                client,
+                task: task.abort_handle(),
+                heard,
+                reads_committed: false,
+                in_transaction: false,
+                has_turn: false,
+            });
         }
         Err(first_fault.unwrap_or_else(|| Fault::Passing("no way to log in".into())))
+    }
+}
+
+/// What a server has said beside its answers.
+#[derive(Default)]
+struct Heard {
+    notified: Notify,
+    is_unreplicated: AtomicBool,
+}
+
+impl Heard {
+    fn hear(&self, message: &AsyncMessage) {
+        match message {
+            AsyncMessage::Notification(_) => self.notified.notify_one(),
+            // A commit whose wait for its standby is cancelled succeeds, with only this warning.
+            AsyncMessage::Notice(notice) if notice.routine() == Some("SyncRepWaitForLSN") => {
+                self.is_unreplicated.store(true, Ordering::SeqCst);
+            }
+            _ => {}
+        }
     }
 }
 
@@ -148,14 +182,19 @@ impl Connector {
 pub(crate) struct Connection {
     client: Client,
     task: AbortHandle,
-    pub notified: Arc<Notify>,
+    heard: Arc<Heard>,
     reads_committed: bool,
     in_transaction: bool,
+    has_turn: bool,
 }
 
 impl Connection {
     pub fn is_reusable(&self) -> bool {
         !self.in_transaction && !self.client.is_closed()
+    }
+
+    pub async fn notified(&self) {
+        self.heard.notified.notified().await;
     }
 
     pub async fn begin(&mut self) -> Outcome<()> {
@@ -165,20 +204,34 @@ impl Connection {
         Ok(())
     }
 
+    /// Ends the transaction, if one is open, and makes sure that the last commit was a full one.
     pub async fn commit(&mut self) -> Outcome<()> {
         if self.in_transaction {
             self.client.batch_execute("COMMIT").await?;
-            self.in_transaction = false;
+            (self.in_transaction, self.has_turn) = (false, false);
+        }
+        if self.heard.is_unreplicated.swap(false, Ordering::SeqCst) {
+            return Err(Fault::Passing("a commit's wait for its standby was cancelled".into()));
         }
         Ok(())
     }
 
     /// Calls a function that takes a turn, which needs READ COMMITTED whatever the default is.
     pub async fn call(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Outcome<Row> {
-        if self.reads_committed || self.in_transaction {
+        if self.has_turn {
+            // The idle time-out ends at a request's first whole message. Preparing makes that the
+            // long one, so that a process which is paused half-way through it loses the turn.
+            let (values, types): (Vec<_>, Vec<_>) = parameters.iter().cloned().unzip();
+            let statement = self.client.prepare_typed(sql, &types).await?;
+            return Ok(self.client.query_one(&statement, &values).await?);
+        }
+        if self.in_transaction {
+            self.has_turn = true;
             return Ok(self.client.query_typed_one(sql, parameters).await?);
         }
-        self.begin().await?;
+        if !self.reads_committed {
+            self.begin().await?;
+        }
         let row = self.client.query_typed_one(sql, parameters).await?;
         self.commit().await?;
         Ok(row)

@@ -11,7 +11,11 @@ use async_trait::async_trait;
 use tokio_postgres::Client;
 
 use super::{PostgresSink, fenced, holding, quoted};
-use crate::{database::Lease, fault::Fault, schema::Schema};
+use crate::{
+    database::Lease,
+    fault::Fault,
+    schema::{PROJECTIONS_OWN, Schema},
+};
 
 const IDENTIFIER_BYTES: usize = 63;
 
@@ -57,10 +61,10 @@ impl SqlTables {
     }
 
     fn furnish(&self, home: &str) -> String {
-        let (enter, definition) = (enter(home), &self.definition);
+        let (enter, home, definition) = (enter(home), quoted(home), &self.definition);
         format!(
-            "{GUARD}; CREATE SCHEMA {}; {enter}; {definition}\n; CLOSE annal_guard",
-            quoted(home)
+            "{GUARD}; CREATE SCHEMA {home}; COMMENT ON SCHEMA {home} IS '{PROJECTIONS_OWN}';
+             {enter}; {definition}\n; CLOSE annal_guard"
         )
     }
 

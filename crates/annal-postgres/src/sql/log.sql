@@ -22,6 +22,7 @@ CREATE TABLE {schema}.terms (
 );
 
 -- Requests whose sender lost its connection, and which must not be applied if they still arrive.
+-- It also takes the rows that are written only to wait for a standby.
 CREATE TABLE {schema}.abandoned (request bigint PRIMARY KEY);
 
 -- The last revisions of the durable tables of cells. The disposable one goes by the clock alone: an
@@ -29,10 +30,14 @@ CREATE TABLE {schema}.abandoned (request bigint PRIMARY KEY);
 CREATE SEQUENCE {schema}.cells_revision;
 CREATE SEQUENCE {schema}.keys_revision;
 
--- Makes this transaction's commit wait for the disk and for synchronous standbys.
+-- Makes this transaction's commit wait for the disk and for synchronous standbys, and warn if that
+-- wait is cancelled.
 CREATE FUNCTION {schema}.commit_durably() RETURNS text LANGUAGE sql
-RETURN CASE WHEN current_setting('synchronous_commit') NOT IN ('on', 'remote_apply')
-    THEN set_config('synchronous_commit', 'on', true) END;
+RETURN concat(
+    CASE WHEN current_setting('synchronous_commit') NOT IN ('on', 'remote_apply')
+        THEN set_config('synchronous_commit', 'on', true) END,
+    CASE WHEN current_setting('client_min_messages') = 'error'
+        THEN set_config('client_min_messages', 'warning', true) END);
 
 -- Waits for the other writers of a table. Only a later statement sees what they wrote.
 CREATE FUNCTION {schema}.take_turn(written regclass) RETURNS boolean LANGUAGE plpgsql AS $$
@@ -45,7 +50,7 @@ END $$;
 
 -- Adds events after the head if all that the sender assumed is true, and else says what is not.
 CREATE FUNCTION {schema}.append(
-    request bigint, known bigint, known_mark bigint, pinned boolean,
+    request bigint, known bigint, known_mark bigint, pinned boolean, has_repeat boolean,
     -- These streams are at these versions, these terms have no position above these bounds,
     -- and these positions have these marks.
     asked bytea[], assumed bigint[], watched bytea[], bounds bigint[],
@@ -102,7 +107,14 @@ BEGIN
     END IF;
 
     verdict := 'applied';
-    IF versions = '{}' THEN RETURN; END IF;
+    IF versions = '{}' THEN
+        -- After a restart, the append that is repeated may be on no standby yet. Only a commit
+        -- that writes something waits for one.
+        IF has_repeat AND current_setting('synchronous_standby_names') <> '' THEN
+            INSERT INTO {schema}.abandoned VALUES (append.request);
+        END IF;
+        RETURN;
+    END IF;
     now := greatest(head_time, extract(epoch FROM clock_timestamp()) * 1000000);
     INSERT INTO {schema}.log
     SELECT e.position, e.version, coalesce(e.time, now), e.mark,

@@ -153,7 +153,9 @@ impl<'a> Planner<'a, '_> {
     fn is_used(&mut self, term: Term<'a>) -> bool {
         let is_used =
             self.corrections.used.contains(&term) || self.plan.request.terms.contains_key(&term);
-        if !is_used {
+        if is_used {
+            self.plan.request.has_repeat = true;
+        } else {
             self.plan.request.watched.push((Some(term), 0));
             self.plan.watchers.push(None);
         }

@@ -31,6 +31,8 @@ pub(super) struct Request<'a> {
     pub known: Checkpoint,
     pub is_pinned: bool,
     pub keeps_times: bool,
+    /// Whether an earlier append's receipt is to be given again.
+    pub has_repeat: bool,
     /// These streams are at these versions.
     pub versions: Vec<(&'a str, u64)>,
     /// These terms, or for `None` any event, have no position above these.
@@ -109,11 +111,12 @@ impl<'a> Request<'a> {
             self.keeps_times.then(|| self.column(|entry| entry.header.recorded_at.micros()));
         let IndexRows { terms, lasts, versions, cuts, backs } = self.index_rows();
 
-        let parameters: [Parameter<'_>; 24] = [
+        let parameters: [Parameter<'_>; 25] = [
             (&number(self.id), Type::INT8),
             (&signed(self.known.position), Type::INT8),
             (&number(self.known.mark), Type::INT8),
             (&self.is_pinned, Type::BOOL),
+            (&self.has_repeat, Type::BOOL),
             (&asked, Type::BYTEA_ARRAY),
             (&assumed, Type::INT8_ARRAY),
             (&watched, Type::BYTEA_ARRAY),
@@ -137,7 +140,7 @@ impl<'a> Request<'a> {
         ];
         let sql = format!(
             "SELECT * FROM {schema}.append($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,\
-             $13,$14,$15,$16,$17,$18,$19,$20,$21,$22,$23,$24)"
+             $13,$14,$15,$16,$17,$18,$19,$20,$21,$22,$23,$24,$25)"
         );
         let row = connection.call(&sql, &parameters).await?;
 

@@ -7,6 +7,7 @@ mod order;
 mod proxy;
 mod schemas;
 mod sink;
+mod standbys;
 mod writers;
 
 use std::time::{Duration, Instant};

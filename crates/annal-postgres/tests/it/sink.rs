@@ -1,14 +1,15 @@
-//! Keyed views' rows.
+//! Keyed views' rows, and SQL projections' tables.
 
 use annal_core::{
     Checkpoint, Mark,
     conformance::check_row_sink,
     sink::{Compare, RowSink, Selection, Sink},
 };
-use annal_postgres::PostgresSink;
+use annal_postgres::{PostgresSink, SqlTables};
 use serde_json::json;
+use tokio::io::AsyncWriteExt;
 
-use super::*;
+use super::{proxy::Proxy, *};
 
 #[tokio::test]
 async fn it_keeps_the_sinks_contract_directly_and_through_pgbouncer() {
@@ -40,4 +41,37 @@ async fn any_text_is_indexed_and_filtered_in_byte_order() {
             assert_eq!(found.unwrap().unwrap().rows.len(), count, "{compare:?} text {index}");
         }
     }
+}
+
+async fn sales(url: &str) -> SqlTables {
+    let sink = PostgresSink::open(url).await.unwrap();
+    SqlTables::new(&sink, "sales", "CREATE TABLE payments ()").await.unwrap()
+}
+
+#[tokio::test]
+async fn no_store_is_made_in_a_schema_that_a_rebuild_would_drop() {
+    let server = Server::start();
+    let tables = sales(&server.url()).await;
+    assert!(tables.promote(&tables.claim("sales", "", 1).await.unwrap()).await.unwrap());
+    let opened = Postgres::open(&format!("{}?schema=annal_sales", server.url())).await;
+    let error = opened.err().unwrap().to_string();
+    assert!(error.contains("belongs to a projection"), "{error}");
+}
+
+#[tokio::test]
+async fn an_owner_that_is_paused_while_it_is_sent_a_long_answer_is_replaced() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server).await;
+    let (paused, other) = (sales(&proxy.url).await, sales(&server.url()).await);
+    let transaction = paused.begin(&paused.claim("sales", "", 1).await.unwrap()).await.unwrap();
+    let caught = proxy.catch("repeat(");
+    let replace = async {
+        let mut caught = caught.await.unwrap();
+        caught.server.write_all(&caught.message).await.unwrap();
+        let claim = tokio::time::timeout(Duration::from_secs(60), other.claim("sales", "", 2));
+        claim.await.expect("the paused owner kept its lock").unwrap();
+    };
+    let long = "SELECT repeat('x', 1000000) FROM generate_series(1, 100)";
+    let (answer, ()) = tokio::join!(transaction.batch_execute(long), replace);
+    assert!(answer.is_err());
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use annal_core::{
-    Conflict, Error,
+    Conflict, Error, Expected,
     conformance::{Model, Workload},
 };
 use tokio::task::JoinSet;
@@ -143,6 +143,30 @@ async fn a_writer_that_is_paused_while_it_has_the_turn_loses_it() {
     };
     let (resumed, overtaking) = tokio::join!(add(&paused, "paused"), overtake);
     assert_eq!((overtaking.position, resumed.position), (1, 2));
+}
+
+#[tokio::test]
+async fn a_writer_that_is_paused_half_way_through_a_request_loses_the_turn() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server).await;
+    let (paused, other) = (open(&proxy.url).await, open(&server.url()).await);
+    // Each of these shows the writer wrong once more, so that it keeps its turn.
+    let mut chain = Vec::new();
+    for stream in ["a", "b", "c", "d"] {
+        add(&other, stream).await;
+        add(&other, stream).await;
+        chain.push(noted(stream).expect(stream, Expected::Exists).expect(stream, 2));
+    }
+    let long = format!("\"{}{}\"", "x".repeat(200_000), "the end".repeat(3));
+    chain.push(NewEvent::new("long", "Noted", long).into());
+    let caught = proxy.catch("the end");
+    let overtake = async {
+        let _held = caught.await.unwrap();
+        let overtaking = tokio::time::timeout(Duration::from_secs(60), add(&other, "other")).await;
+        overtaking.expect("the paused writer kept its turn")
+    };
+    let (resumed, overtaking) = tokio::join!(paused.append_chain(chain), overtake);
+    assert_eq!((overtaking.position, resumed[4].as_ref().unwrap().position), (9, 14));
 }
 
 #[tokio::test]
