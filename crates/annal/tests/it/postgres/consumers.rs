@@ -24,7 +24,11 @@ async fn statement(store: &Store, url: &str, tables: &str) -> annal::Result<Post
             .await?;
             match event.cents {
                 // A child stops itself in the middle of its transaction.
-                13 if env::var_os(CHILD_URL).is_some() => signal("STOP", std::process::id()),
+                13 if env::var_os(CHILD_URL).is_some() => {
+                    signal("STOP", std::process::id());
+                    // On a loaded machine this thread can run on before the signal takes effect.
+                    tokio::time::sleep(Duration::from_secs(6)).await;
+                }
                 -1 => sql.batch_execute("COMMIT").await?,
                 _ => {}
             }
