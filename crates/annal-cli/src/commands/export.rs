@@ -1,17 +1,15 @@
 use std::{
     ffi::OsStr,
-    fs::{self, File},
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     path::{Path, PathBuf},
 };
 
 use annal::{Access, Store, export};
-use tempfile::NamedTempFile;
 
 use crate::{
     failure::{Failure, Outcome},
     filters::Filters,
-    output::{self, Progress},
+    output::{self, Destination, Progress},
 };
 
 /// Write the log, or the events that pass every filter, in a format that other programs read
@@ -27,7 +25,7 @@ pub struct Export {
     /// What to write [default: by the ending of --output, else jsonl]
     #[arg(long)]
     format: Option<Format>,
-    /// The file to write, which is replaced only once the export is whole [default: standard output]
+    /// The file to write, gzipped if it ends in .gz, and replaced only once the export is whole [default: standard output]
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// With a full export, also write the keys of its personal fields to this file; keep it secret
@@ -48,7 +46,8 @@ enum Format {
 impl Export {
     pub async fn run(self, location: &OsStr) -> Outcome {
         let path = self.output.filter(|path| path != Path::new("-"));
-        let ending = path.as_deref().and_then(Path::extension).and_then(OsStr::to_str);
+        let ending = path.as_deref().and_then(Destination::content_ending).and_then(OsStr::to_str);
+        let create = |path| Destination::create(path, location);
         let by_ending = ending.and_then(|ending| clap::ValueEnum::from_str(ending, true).ok());
         let format = self.format.or(by_ending).unwrap_or(Format::Jsonl);
         if format == Format::Parquet && path.is_none() && io::stdout().is_terminal() {
@@ -70,15 +69,13 @@ impl Export {
                 ));
             }
             let export = export::Export::new(self.filters.open(location).await?, format)?;
-            return write(export, path.as_deref().map(Destination::create).transpose()?, None)
-                .await;
+            return write(export, path.as_deref().map(create).transpose()?, None).await;
         }
 
         let store = Store::open_for(location, Access::Read).await?;
-        let file = path.as_deref().map(Destination::create).transpose()?;
-        let key_file = self.keys.as_deref().map(Destination::create).transpose()?;
-        let [target, key_target] =
-            [&file, &key_file].map(|it| Some(&it.as_ref()?.draft.as_ref()?.1));
+        let file = path.as_deref().map(create).transpose()?;
+        let key_file = self.keys.as_deref().map(create).transpose()?;
+        let [target, key_target] = [&file, &key_file].map(|it| it.as_ref()?.target());
         if target.is_some() && target == key_target {
             return Err(Failure::Usage("--keys and --output must be different files".into()));
         }
@@ -108,53 +105,4 @@ async fn write(
         progress.0.set_position(export.events());
     }
     file.map_or(Ok(()), Destination::finish)
-}
-
-/// A file that appears under its name only when it is whole and on disk.
-struct Destination<'a> {
-    path: &'a Path,
-    file: File,
-    /// The draft and the name it will take. A device or pipe has none, and is written directly.
-    draft: Option<(tempfile::TempPath, PathBuf)>,
-}
-
-impl<'a> Destination<'a> {
-    fn create(path: &'a Path) -> Outcome<Self> {
-        let create = || {
-            if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-                return Ok(Self { path, file: File::create(path)?, draft: None });
-            }
-            // Through a link, it is the file that is replaced.
-            let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-            let folder = target.parent().unwrap_or(&target);
-            let (file, draft) =
-                NamedTempFile::with_prefix_in(".annal-export-", folder)?.into_parts();
-            if let Ok(existing) = fs::metadata(&target) {
-                file.set_permissions(existing.permissions())?;
-            }
-            Ok(Self { path, file, draft: Some((draft, target)) })
-        };
-        create().map_err(|cause| cannot_write(path, cause))
-    }
-
-    fn write(&mut self, bytes: &[u8]) -> Outcome {
-        self.file.write_all(bytes).map_err(|cause| cannot_write(self.path, cause))
-    }
-
-    fn finish(self) -> Outcome {
-        let Some((draft, target)) = self.draft else { return Ok(()) };
-        let finish = || {
-            self.file.sync_all()?;
-            draft.persist(&target)?;
-            match target.parent() {
-                Some(folder) if cfg!(unix) => File::open(folder)?.sync_all(),
-                _ => Ok(()),
-            }
-        };
-        finish().map_err(|cause| cannot_write(self.path, cause))
-    }
-}
-
-fn cannot_write(path: &Path, cause: io::Error) -> Failure {
-    Failure::Failed(format!("cannot write {}: {cause}", path.display()))
 }

@@ -1,5 +1,6 @@
 //! Everything that the commands print goes through here.
 
+mod destination;
 mod progress;
 mod table;
 mod warnings;
@@ -11,7 +12,9 @@ use std::{
 
 use serde::Serialize;
 
-pub use self::{progress::Progress, table::Table, warnings::show_warnings};
+pub use self::{
+    destination::Destination, progress::Progress, table::Table, warnings::show_warnings,
+};
 use crate::failure::{Failure, Outcome};
 
 #[derive(clap::Args)]

@@ -119,3 +119,25 @@ fn an_export_that_fails_leaves_the_earlier_file() {
     assert_eq!(fs::read_to_string(&file).unwrap(), "earlier");
     assert_eq!(sandbox.0.path().read_dir().unwrap().count(), 2);
 }
+
+#[test]
+fn an_export_cannot_replace_a_file_of_the_store() {
+    let sandbox = Sandbox::new();
+    sandbox.run("append a Noted").done();
+    std::os::unix::fs::symlink(sandbox.store().join("head"), sandbox.0.path().join("link"))
+        .unwrap();
+    for place in ["--output annal-data/keys.sqlite", "--keys annal-data/log/x", "--output link"] {
+        sandbox.run(&format!("export {place}")).assert_fails(1, "inside the store's folder");
+    }
+    assert_eq!(sandbox.run("read").positions(), [1]);
+}
+
+#[test]
+fn a_name_that_ends_in_gz_is_gzipped_in_the_format_before_that() {
+    let sandbox = Sandbox::new();
+    sandbox.run("append a Noted").done();
+    sandbox.run("export --output log.csv.gz").done();
+    let file = fs::File::open(sandbox.0.path().join("log.csv.gz")).unwrap();
+    let text = std::io::read_to_string(flate2::read::GzDecoder::new(file)).unwrap();
+    assert_eq!(text, sandbox.run("export --format csv").done());
+}

@@ -72,7 +72,7 @@ impl Table {
                 return Ok(None);
             }
             // Files that were joined have their header again.
-            if !self.record.iter().eq(&self.header.cells) {
+            if !self.repeats_header() {
                 break;
             }
             self.repeated_headers += 1;
@@ -103,6 +103,18 @@ impl Table {
             |index: usize| self.header.mapped.get(index).map_or("", |&at| self.record.get(at));
         mapping.apply(&mut event, cell)?;
         Ok(Some(event))
+    }
+
+    fn repeats_header(&self) -> bool {
+        let letters = |cell: &str| cell.chars().flat_map(char::to_lowercase).collect::<String>();
+        let is_name = |(cell, name): (&str, &String)| {
+            // Nearly every row is settled by the first test, with no allocation.
+            cell.len() == name.len()
+                && (cell.eq_ignore_ascii_case(name)
+                    || (!cell.is_ascii() && letters(cell) == letters(name)))
+        };
+        self.record.iter().len() == self.header.cells.len()
+            && self.record.iter().zip(&self.header.cells).all(is_name)
     }
 
     /// Rows may end with separators that the header lacks, or the reverse, if they all do.

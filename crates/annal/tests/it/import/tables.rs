@@ -86,6 +86,13 @@ async fn joined_files_may_each_begin_with_a_byte_order_mark() {
 }
 
 #[tokio::test]
+async fn a_header_that_is_repeated_in_other_letter_case_is_no_event() {
+    let file = "account,kind,čas\n7,Paid,a\nAccount,KIND,Čas\n7,Paid,a\n".to_owned();
+    let events = events_of(file, by_account()).await;
+    assert_eq!(events, [r#"account-7 Paid {"account":7,"kind":"Paid","čas":"a"}"#; 2]);
+}
+
+#[tokio::test]
 async fn an_unknown_encoding_is_not_guessed() {
     let file = b"account,kind\n7,Paid\n8,Pay\xe9\n";
     assert_refused(file, by_account(), &["line 3", "--encoding"]).await;
