@@ -27,7 +27,7 @@ impl Store {
 /// Lists consumers and gives them orders. Two orders that race for one consumer are a conflict.
 #[derive(Clone)]
 pub struct Consumers {
-    store: Store,
+    pub(crate) store: Store,
 }
 
 impl Consumers {

@@ -2,6 +2,7 @@
 
 mod check;
 mod generations;
+mod inspect;
 mod keyed;
 mod lane;
 #[cfg(feature = "postgres")]

@@ -113,11 +113,15 @@ impl Sqlite {
     /// The default place of the projection `name`: `views/NAME.sqlite` in an embedded store's
     /// folder, and memory for any other store.
     pub async fn beside(store: &Store, name: &str) -> Result<Self> {
-        super::check_name(name)?;
-        match store.directory() {
-            Some(folder) => Self::open(folder.join("views").join(format!("{name}.sqlite"))).await,
+        match Self::path_beside(store, name)? {
+            Some(path) => Self::open(path).await,
             None => Self::memory().await,
         }
+    }
+
+    pub(super) fn path_beside(store: &Store, name: &str) -> Result<Option<PathBuf>> {
+        super::check_name(name)?;
+        Ok(store.directory().map(|folder| folder.join("views").join(format!("{name}.sqlite"))))
     }
 
     /// A database in a nameless file, which goes when it is dropped.
