@@ -22,9 +22,11 @@ mod access;
 mod api;
 mod backlog;
 mod connection;
+mod console;
 mod feed;
 mod groups;
 mod input;
+pub mod live;
 mod metrics;
 mod openapi;
 mod options;
@@ -48,3 +50,7 @@ pub type Outcome<T> = Result<T, Rejection>;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/server.md")]
 mod docs {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/live-views.md")]
+mod live_views {}

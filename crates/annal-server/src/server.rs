@@ -32,7 +32,7 @@ pub struct Server {
 impl Server {
     /// Every route that a server has.
     pub fn routes() -> Vec<Route> {
-        api::routes()
+        api::routes().into_iter().chain(crate::console::routes()).collect()
     }
 
     /// Starts listening. Until `store` has a token, only a loopback address is allowed.

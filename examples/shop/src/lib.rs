@@ -7,6 +7,7 @@ mod order;
 mod payment;
 mod receipts;
 mod stock;
+pub mod web;
 
 use std::time::Duration;
 

@@ -1,4 +1,6 @@
-//! A tour of the shop, on a temporary store.
+//! A tour of the shop on a temporary store, or its page.
+
+mod serve;
 
 use std::{
     fs,
@@ -14,7 +16,15 @@ const CUSTOMER: &str = "customer@example.com";
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    anyhow::ensure!(std::env::args_os().len() == 1, "shop gives a tour, and takes no arguments");
+    match std::env::args_os().skip(1).collect::<Vec<_>>().as_slice() {
+        [] => tour().await,
+        [verb] if verb == "serve" => serve::serve(tempfile::tempdir()?.path()).await,
+        [verb, folder] if verb == "serve" => serve::serve(folder.as_ref()).await,
+        _ => anyhow::bail!("`shop` gives a tour, and `shop serve [FOLDER]` serves its page"),
+    }
+}
+
+async fn tour() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let (store, mail) =
         (Store::open(folder.path().join("store")).await?, folder.path().join("mail"));

@@ -39,17 +39,17 @@ pub(crate) fn routes() -> Vec<Route> {
     areas.into_iter().flat_map(|routes| routes()).collect()
 }
 
-fn reply(media_type: &'static str, body: impl IntoResponse) -> Response {
+pub(crate) fn reply(media_type: &'static str, body: impl IntoResponse) -> Response {
     ([(CONTENT_TYPE, HeaderValue::from_static(media_type))], body).into_response()
 }
 
-fn reply_json(value: &impl Serialize) -> Outcome<Response> {
+pub(crate) fn reply_json(value: &impl Serialize) -> Outcome<Response> {
     let json = serde_json::to_vec(value).map_err(Error::unavailable)?;
     Ok(reply(annal_core::JSON, Bytes::from(json)))
 }
 
 /// A header that can be given once.
-fn header<'a>(headers: &'a HeaderMap, name: &'static str) -> Outcome<Option<&'a str>> {
+pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &'static str) -> Outcome<Option<&'a str>> {
     let mut values = headers.get_all(name).into_iter();
     match (values.next().map(|value| str::from_utf8(value.as_bytes())), values.next()) {
         (_, Some(_)) => Err(Error::invalid(name, "is given twice").into()),

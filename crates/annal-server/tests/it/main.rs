@@ -11,8 +11,10 @@
 mod access;
 mod api;
 mod application;
+mod console;
 mod consumers;
 mod limits;
+mod live;
 mod nginx;
 mod personal;
 mod postgres;

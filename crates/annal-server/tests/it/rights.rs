@@ -22,6 +22,12 @@ const APPLICATIONS: &str = "application";
 
 /// Who gets past each route's guard. A route that is not here fails the test.
 const TABLE: &[(&str, &str)] = &[
+    ("GET /", EVERYONE),
+    ("GET /console/assets/{name}", EVERYONE),
+    ("GET /console/caller", ANY_TOKEN),
+    ("GET /console/activity", READERS),
+    ("GET /console/lineage", READERS),
+    ("GET /console/rows", "personal application"),
     ("GET /healthz", EVERYONE),
     ("GET /openapi.json", EVERYONE),
     ("GET /metrics", UNLIMITED_READERS),
