@@ -11,6 +11,8 @@ use crate::{
 
 /// Open files that connections must leave for the store.
 const RESERVED_FILES: u64 = 512;
+/// Consumer groups would otherwise wait over a minute for a database that is down.
+const STOP_TIME: Duration = Duration::from_secs(20);
 
 /// Serve the store over HTTP until SIGTERM or Ctrl-C
 #[derive(clap::Args)]
@@ -53,7 +55,7 @@ impl Serve {
             false => log.json().flatten_event(true).init(),
         }
         let failed = |cause: std::io::Error| Failure::Failed(cause.to_string());
-        let stop = stop_signal().map_err(failed)?;
+        let (stop, stopping) = (stop_signal().map_err(failed)?, stop_signal().map_err(failed)?);
         let wanted_files = (self.max_connections as u64).saturating_add(RESERVED_FILES);
         let files = rlimit::increase_nofile_limit(wanted_files).map_err(failed)?;
         let room = usize::try_from(files - RESERVED_FILES.min(files / 2)).unwrap_or(usize::MAX);
@@ -70,8 +72,21 @@ impl Serve {
         let options = Options { listen: self.listen, tls, signing_key, limits };
 
         let store = Store::open(location).await?;
-        Server::bind(store.clone(), options).await?.run(stop).await;
-        Ok(store.close().await?)
+        let server = Server::bind(store.clone(), options).await?;
+        let serve = async {
+            server.run(stop).await;
+            store.close().await
+        };
+        let overdue = async {
+            stopping.await;
+            tokio::time::sleep(STOP_TIME).await;
+        };
+        tokio::select! {
+            closed = serve => Ok(closed?),
+            () = overdue => Err(Failure::Failed(format!(
+                "the store did not close within {STOP_TIME:?}; no acknowledged event is lost"
+            ))),
+        }
     }
 }
 

@@ -3,9 +3,10 @@
 use std::{
     io::{BufRead, BufReader, Lines, Read, Write},
     net::TcpStream,
-    process::{Child, ChildStderr, Command},
+    process::{Child, ChildStderr},
 };
 
+use annal_test_postgres::{Server as Database, signal};
 use serde_json::Value;
 
 use crate::sandbox::Sandbox;
@@ -55,13 +56,28 @@ fn commands_work_through_a_server_and_sigterm_ends_its_streams_and_frees_the_sto
     let mut stream = TcpStream::connect(serving.url.trim_start_matches("http://")).unwrap();
     stream.write_all(b"GET /v1/subscribe HTTP/1.1\r\nhost: localhost\r\n\r\n").unwrap();
     stream.read_exact(&mut [0]).unwrap();
-    let id = serving.process.id().to_string();
-    assert!(Command::new("sh").args(["-c", "kill -TERM $0", &id]).status().unwrap().success());
+    signal("TERM", serving.process.id());
     let mut rest = String::new();
     stream.read_to_string(&mut rest).unwrap();
     assert!(rest.ends_with("\r\n0\r\n\r\n"), "{rest}");
     assert!(serving.process.wait().unwrap().success());
     assert_eq!(sandbox.run("append account-7 Closed {}").positions(), [2]);
+}
+
+#[test]
+fn sigterm_ends_a_server_whose_database_is_down() {
+    let (mut database, sandbox) = (Database::start(), Sandbox::new());
+    let mut serving = Serving::start(&sandbox, &["--store", &database.url()]);
+    let group = r#"{"query":[{}],"from":"now"}"#;
+    let head = format!("host: localhost\r\ncontent-length: {}", group.len());
+    let mut stream = TcpStream::connect(serving.url.trim_start_matches("http://")).unwrap();
+    write!(stream, "PUT /v1/groups/mailer HTTP/1.1\r\n{head}\r\n\r\n{group}").unwrap();
+    assert!(BufReader::new(stream).lines().next().unwrap().unwrap().contains("204"));
+    database.stop();
+    signal("TERM", serving.process.id());
+    let log: String = serving.log.by_ref().map(Result::unwrap).collect();
+    assert!(log.contains("did not close within 20s"), "{log}");
+    assert_eq!(serving.process.wait().unwrap().code(), Some(1));
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! Servers that share a store in PostgreSQL.
 
+use std::time::Duration;
+
 use annal::Store;
-use annal_server::{Grant, Right, Tokens};
+use annal_server::{Grant, Limits, Options, Right, Tokens};
 use annal_test_postgres::Server as Database;
 use serde_json::json;
 
@@ -50,7 +52,9 @@ async fn two_servers_share_events_keys_groups_and_tokens() {
 #[tokio::test]
 async fn strangers_learn_nothing_of_a_database_that_is_down_and_the_server_outlasts_it() {
     let mut database = Database::start();
-    let served = serve(&database).await;
+    let limits = Limits { query_time: Duration::from_secs(1), ..Limits::default() };
+    let store = Store::open(database.url()).await.unwrap();
+    let served = Served::start(store, Options { limits, ..any_port() }).await;
     let writer = served.token("writer", Grant::of([Right::Append])).await;
     database.stop();
     let (health, events) =
