@@ -89,8 +89,10 @@ impl Consumer {
     ///
     /// The error is [`Error::Behind`] after the time-out, and at once if it is paused or stopped.
     pub async fn wait_for(&self, position: u64) -> Result<()> {
-        let waited = self.wait_in_time(|progress| progress.report.position >= position).await;
-        let Err(cause) = waited else { return Ok(()) };
+        let has_passed = |progress: &Progress| {
+            progress.report.position >= position && (position == 0 || !progress.has_former_query)
+        };
+        let Err(cause) = self.wait_in_time(has_passed).await else { return Ok(()) };
         match self.store().head().await {
             Ok(head) if head.position < position => {
                 let message = format!("{position} is past the log's end at {}", head.position);
@@ -106,7 +108,14 @@ impl Consumer {
         let Some(reach) = &self.shared.reach else { return self.wait_for(position).await };
         self.wait_for(position).await?;
         let erasure = reach.look(self.store(), None).await?;
-        self.wait_in_time(|progress| progress.report.position >= erasure).await.map_err(|cause| {
+        // Another query's rows may hold the data of any subject.
+        let needed = |progress: &Progress| match progress.has_own_query {
+            true => erasure,
+            false => reach.newest(),
+        };
+        let waited = self.wait_in_time(|progress| progress.report.position >= needed(progress));
+        waited.await.map_err(|cause| {
+            let erasure = needed(&self.shared.progress.borrow());
             let name = self.name();
             Error::unavailable(format!(
                 "{name:?} has yet to erase what was forgotten at position {erasure}: {cause}"

@@ -29,6 +29,10 @@ pub(crate) struct Progress {
     pub report: Report,
     /// Whether the position is that of this build's own work, with no rebuild outstanding.
     pub is_current: bool,
+    /// Whether a projection's live rows are known to be folded from this build's query.
+    pub has_own_query: bool,
+    /// Whether they are from an earlier one, which may pass a position without reading its event.
+    pub has_former_query: bool,
     /// The orders and position that were last both current and reported.
     pub settled: Option<(u64, u64)>,
     /// Why the position will not move, if that is known.

@@ -51,6 +51,11 @@ impl Reach {
         Ok(found.1)
     }
 
+    /// The position of the last erasure of any subject, as of the last look.
+    pub fn newest(&self) -> u64 {
+        self.found.lock().0.position
+    }
+
     /// The erasure that rows must have been begun after, as of the last look.
     pub fn refolded_for(&self) -> u64 {
         if self.refolds { self.found.lock().1 } else { 0 }

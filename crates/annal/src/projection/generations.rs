@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use annal_core::{Error, Result, sink::Generation};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::{
     Projection, Projector,
@@ -25,6 +26,8 @@ struct Edition {
     version: Option<u32>,
     /// A hash of the query with the version or, failing that, with the build.
     code: String,
+    /// A hash of the query alone.
+    query: String,
     rebuild: u64,
     /// The position of the last erasure that it was folded anew for.
     #[serde(default)]
@@ -42,10 +45,15 @@ impl Edition {
     }
 }
 
+fn hash(description: &serde_json::Value) -> String {
+    blake3::hash(description.to_string().as_bytes()).to_hex().chars().take(32).collect()
+}
+
 pub(super) struct Generations {
     projection: Projection,
     projector: Arc<dyn Projector>,
     code: String,
+    query: String,
     reach: Arc<Reach>,
     /// The generation that was live when this process started, which it is there to replace.
     inherited: Option<u64>,
@@ -62,11 +70,11 @@ impl Generations {
             Some(version) => format!("version {version}"),
             None => format!("build {}", crate::build::id()),
         };
-        let described = serde_json::json!([author, query.items, query.system, shape]).to_string();
-        let code = blake3::hash(described.as_bytes()).to_hex().chars().take(32).collect();
+        let code = hash(&json!([author, query.items, query.system, shape]));
         let inherited = projector.sink().live(name).await?.map(|live| live.id);
         let reach = Arc::new(Reach::new(kind, query));
-        Ok(Self { projection, projector, code, reach, inherited })
+        let query = hash(&json!([query.items, query.system]));
+        Ok(Self { projection, projector, code, query, reach, inherited })
     }
 
     fn wanted(&self, session: &Session) -> Edition {
@@ -74,6 +82,7 @@ impl Generations {
         Edition {
             version,
             code,
+            query: self.query.clone(),
             rebuild: session.orders.value.rebuild,
             erasure: self.reach.refolded_for(),
         }
@@ -102,22 +111,28 @@ impl Generations {
         if let Some(live) = &live {
             self.reach.purge(sink, session.name(), live.checkpoint.position).await?;
         }
+        let other = live.as_ref().filter(|live| Edition::of(live).query != self.query);
         session.publish(|progress| {
+            progress.has_own_query = other.is_none();
+            progress.has_former_query = other.is_some_and(|live| !self.is_newer(live));
             progress.report.position = live.as_ref().map_or(0, |live| live.checkpoint.position);
             progress.is_current = live.as_ref().map(Edition::of) == Some(self.wanted(session));
         });
         Ok(live)
     }
 
+    fn is_newer(&self, live: &Generation) -> bool {
+        match (Edition::of(live).version, self.projection.version) {
+            (Some(theirs), Some(ours)) if theirs != ours => theirs > ours,
+            _ => Some(live.id) != self.inherited,
+        }
+    }
+
     /// Whether `live` is the work of a newer build that still runs. Two builds in a rolling deploy
     /// would otherwise replace each other's rows for ever.
     async fn is_superseded_by(&self, session: &Session, live: &Generation) -> Result<bool> {
         let theirs = Edition::of(live);
-        let is_newer = match (theirs.version, self.projection.version) {
-            (Some(theirs), Some(ours)) if theirs != ours => theirs > ours,
-            _ => Some(live.id) != self.inherited,
-        };
-        if theirs.code == self.code || !is_newer {
+        if theirs.code == self.code || !self.is_newer(live) {
             return Ok(false);
         }
         let leases = Lease::all(&session.store, session.name()).await?;

@@ -186,3 +186,45 @@ async fn more_keys_than_the_cache_holds_are_folded_right() {
     let twice = stock.list(Selection::all().filter("units", Compare::Equal, 2)).await.unwrap();
     assert_eq!(twice.len(), 1000);
 }
+
+/// Version 1 reads items. Version 2 reads spares instead, and cannot be built.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Shelf<const VERSION: u32> {
+    units: i64,
+}
+
+impl<const VERSION: u32> KeyedView for Shelf<VERSION> {
+    type Event = StockEvent;
+    const NAME: &str = "shelf";
+    const VERSION: Option<u32> = Some(VERSION);
+
+    fn query() -> impl Into<Query> {
+        Query::category(if VERSION == 1 { "item" } else { "spare" })
+    }
+
+    fn apply(&mut self, _: &StockEvent, _: Event<'_>) {
+        assert_eq!(VERSION, 1, "the switch must not come");
+        self.units += 1;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_of_an_earlier_query_answer_neither_for_a_write_nor_past_an_erasure() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path()).await.unwrap();
+    let old = store.view::<Shelf<1>>().await.unwrap();
+    let named = NewEvent::new("item-1", "Discontinued", r#"{"reason":"Ann left"}"#);
+    store.append(named.personal("/reason", "ann")).await.unwrap();
+    let written = receive(&store, "spare-1", 1).await;
+    old.wait_for(written).await.unwrap();
+    old.shutdown().await;
+
+    let new = store.view::<Shelf<2>>().await.unwrap().timeout(Duration::from_millis(300));
+    eventually(async || new.get("item-1").await.is_ok_and(|row| row.is_some())).await;
+    let unread = new.at_least(written).get("spare-1").await;
+    assert!(matches!(unread, Err(annal::Error::Behind { .. })), "{unread:?}");
+
+    store.forget("ann").await.unwrap();
+    let message = new.get("item-1").await.unwrap_err().to_string();
+    assert!(message.contains("has yet to erase"), "{message}");
+}
