@@ -102,6 +102,7 @@ fn apply<A: Aggregate>(
     applied.unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let message = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+        let message = crate::personal::discreet(message.to_owned(), stored, false);
         Err(Error::Unreadable {
             stream: stored.stream().to_owned(),
             version: stored.version(),

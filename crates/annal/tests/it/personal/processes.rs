@@ -73,3 +73,30 @@ async fn a_process_decides_and_acts_without_what_was_forgotten() -> Result<()> {
     assert_eq!(files_holding(folder.path(), NAME), [] as [PathBuf; 0]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_fold_that_panics_does_not_quote_a_personal_value() -> Result<()> {
+    #[derive(annal::Event, Serialize, Deserialize)]
+    struct Signed {
+        name: String,
+    }
+
+    #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+    struct Book;
+
+    impl annal::Aggregate for Book {
+        type Event = Signed;
+        const CATEGORY: &str = "book";
+
+        fn apply(&mut self, event: &Signed) {
+            panic!("no room for {}", event.name);
+        }
+    }
+
+    let store = Store::open("memory:").await?;
+    let signed = annal::NewEvent::new("book-1", "Signed", r#"{"name":"Ann"}"#);
+    store.append(signed.personal("/name", "ann")).await?;
+    let message = store.aggregate::<Book>().load("1").await.err().unwrap().to_string();
+    assert!(message.contains("withheld") && !message.contains("Ann"), "{message}");
+    Ok(())
+}
