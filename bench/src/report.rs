@@ -75,8 +75,8 @@ impl Printer {
             return println!("{line}");
         }
 
-        let mut heading = format!("{:<20}{:<12}{:>12}", "workload", "unit", "annal");
-        let mut line = format!("{:<20}{unit:<12}{:>12}", row.workload, figure(row.annal));
+        let mut heading = format!("{:<24}{:<12}{:>12}", "workload", "unit", "annal");
+        let mut line = format!("{:<24}{unit:<12}{:>12}", row.workload, figure(row.annal));
         for &(name, value) in &row.peers {
             heading += &format!("{name:>12}");
             line += &format!("{:>12}", figure(value));

@@ -123,7 +123,7 @@ impl File for SystemFile {
 
 impl SystemFile {
     /// A stream's events lie far apart, and a system call for each costs several times what
-    /// decoding it does (`docs/performance.md`).
+    /// decoding it does.
     #[expect(unsafe_code)]
     fn map(&mut self, size_bytes: usize) -> io::Result<Arc<Mmap>> {
         // SAFETY: the engine never changes or cuts bytes that it has published, and a `View` ends
