@@ -35,8 +35,11 @@ impl From<&tokio_postgres::Error> for Fault {
                 Some(cause) => format!("{error}: {cause}"),
                 None => error.to_string(),
             };
-            let is_lost =
-                error.is_closed() || error.source().is_some_and(|by| by.is::<io::Error>());
+            // A connection that is out of step says nothing of what was stored. The library
+            // tells that kind of error apart by its text alone.
+            let is_lost = error.is_closed()
+                || error.source().is_some_and(|by| by.is::<io::Error>())
+                || message == "unexpected message from server";
             return if is_lost { Self::Passing(message) } else { refused(&message) };
         };
         let (code, message) = (server.code(), server.message());

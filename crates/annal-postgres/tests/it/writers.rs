@@ -89,6 +89,48 @@ async fn an_append_whose_answer_is_lost_gets_its_receipt_and_is_stored_once() {
 }
 
 #[tokio::test]
+async fn an_append_that_gets_anothers_answer_is_settled_and_stored_once() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server).await;
+    let store = open(&proxy.url).await;
+    let caught = proxy.catch(".append(");
+    let spoil = async {
+        let mut caught = caught.await.unwrap();
+        assert!(deliver(&mut caught.server, &caught.message).await.contains("applied"));
+        let stray = b"C\0\0\0\x0aRESET\0Z\0\0\0\x05I";
+        tokio::io::AsyncWriteExt::write_all(&mut caught.client, stray).await.unwrap();
+        caught
+    };
+    let (answer, _open) = tokio::join!(store.append(noted("a")), spoil);
+    assert_eq!((answer.unwrap().position, store.head().await.unwrap().position), (1, 1));
+}
+
+#[tokio::test]
+async fn a_follower_listens_on_a_session_of_its_own_and_never_on_a_pooled_one() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server).await;
+    let (direct, listened) = (open(&proxy.url).await, proxy.catch("LISTEN"));
+    let patience = std::time::Duration::from_secs(60);
+    tokio::select! {
+        caught = tokio::time::timeout(patience, listened) => drop(caught.unwrap().unwrap()),
+        woken = direct.wait(0) => panic!("{woken:?}"),
+    }
+
+    let bouncer = annal_test_postgres::Bouncer::start(&server);
+    let pooled = open(&bouncer.url()).await;
+    let (woken, _) = tokio::join!(pooled.wait(0), add(&direct, "a"));
+    woken.unwrap();
+    let (client, driver) =
+        tokio_postgres::connect(&bouncer.url(), tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(driver);
+    // The pooler deals its sessions out in turn.
+    for _ in 0..12 {
+        let channels = client.query_typed("SELECT pg_listening_channels()", &[]).await.unwrap();
+        assert_eq!(channels.len(), 0);
+    }
+}
+
+#[tokio::test]
 async fn a_request_that_arrives_after_its_sender_gave_it_up_is_refused() {
     let server = Server::start();
     let proxy = Proxy::start(&server).await;
