@@ -16,8 +16,7 @@ use crate::{
 /// A block is searched from its start and checked whole, so it is small.
 const BLOCK_ENTRIES: usize = 12;
 const BLOCK_BYTES: usize = 384;
-/// One large sync at the end would hold up the log's own for as long. Linux caches aligned
-/// writes of just this size as huge pages, which makes look-ups in a large run much quicker.
+/// One large sync at the end would hold up the log's own for as long.
 const SPILL_BYTES: usize = 2 << 20;
 
 /// The unfinished block of one level of the tree.
