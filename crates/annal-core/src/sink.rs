@@ -54,7 +54,8 @@ pub trait Sink: Send + Sync + 'static {
     async fn claim(&self, projection: &str, edition: &str, token: u64) -> Result<Claim>;
 
     /// Makes the claimed generation live and deletes all the others. It does nothing, and says so,
-    /// while the live one is further along, so that answers never go back in time.
+    /// while the live one is further along, so that answers never go back in time. The claimed one
+    /// may be live already.
     async fn promote(&self, claim: &Claim) -> Result<bool>;
 
     /// Deletes a generation, if it is there.

@@ -95,6 +95,12 @@ async fn a_switch_is_whole_and_never_goes_back(sink: &dyn RowSink) {
     assert_eq!(keys(sink, "switch", Selection::all()).await, ["new"]);
     assert_eq!(sink.live("switch").await.unwrap().unwrap().edition, "second");
     assert_fenced(commit(sink, &mut old, &[]).await);
+
+    let mut withdrawn = sink.claim("switch", "third", 3).await.unwrap();
+    assert!(sink.promote(&new).await.unwrap());
+    assert_fenced(commit(sink, &mut withdrawn, &[]).await);
+    commit(sink, &mut new, &[("newer", Some("1"))]).await.unwrap();
+    assert_eq!(keys(sink, "switch", Selection::all()).await, ["new", "newer"]);
 }
 
 async fn selections_compare_like_with_like(sink: &dyn RowSink) {

@@ -152,6 +152,23 @@ impl Lease {
 }
 
 impl Standing {
+    /// Whether its holder has, or has left, an unfinished generation.
+    pub fn is_rebuilding(&self) -> bool {
+        self.grant.value.beat.report.rebuilt_to.is_some()
+    }
+
+    /// Removes leases that have ended, but not one that has been taken again since.
+    pub async fn remove(store: &Store, name: &str, ended: &[Self]) -> Result<()> {
+        for lease in ended {
+            match cells::write::<Grant>(store, vec![lease.grant.deletion()]).await {
+                Ok(_) => lease.clear_traces(store, name).await,
+                Err(Error::Conflict(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
     /// Removes what an ended lease leaves behind. Nothing depends on that succeeding.
     pub async fn clear_traces(&self, store: &Store, name: &str) {
         if let Some(path) = LifeLock::path(store, self.grant.value.beat.holder) {

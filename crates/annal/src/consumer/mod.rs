@@ -16,7 +16,7 @@ mod status;
 pub(crate) use self::{
     crash::CrashWatch,
     failure::{Advice, Remedy},
-    lease::{Grant, Lease},
+    lease::{Grant, Lease, Standing},
     registration::Registration,
     roster::Roster,
     runner::{TICK, Work, back_off},

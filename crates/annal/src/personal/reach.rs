@@ -12,7 +12,10 @@ use annal_core::{Checkpoint, Conflict, Error, Query, QueryItem, Read, Result, li
 use parking_lot::Mutex;
 
 use super::{ERASURES, SubjectForgotten, forget};
-use crate::{ConsumerKind, DomainEvent, Store};
+use crate::{
+    ConsumerKind, DomainEvent, Store,
+    consumer::{Lease, Standing},
+};
 
 pub(crate) struct Reach {
     query: Query,
@@ -162,9 +165,10 @@ pub(super) async fn behind(store: &Store, subject: &str, position: u64) -> Resul
                 && (consumer.position < position
                     || consumers.parked(&consumer.name).await?.iter().any(holds_it_back))
         } else {
-            // Rows that are being built hold the data too.
-            consumer.position.min(consumer.rebuilt_to.unwrap_or(u64::MAX)) < position
-                && reads_any(store, &consumer.query, &[(position, subject.to_owned())]).await?
+            // Until a rebuild ends there are other rows, which another query may have filled.
+            Lease::all(store, &consumer.name).await?.iter().any(Standing::is_rebuilding)
+                || (consumer.position < position
+                    && reads_any(store, &consumer.query, &[(position, subject.to_owned())]).await?)
         };
         names.extend(is_behind.then_some(consumer.name));
     }

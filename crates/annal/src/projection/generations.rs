@@ -10,6 +10,7 @@ use serde_json::json;
 use super::{
     Projection, Projector,
     lane::{Lane, Role},
+    leftovers,
 };
 use crate::{
     ConsumerKind, Failure,
@@ -104,7 +105,7 @@ impl Generations {
     }
 
     fn scope_of(&self, code: &str) -> String {
-        format!("{}/{code}", self.projector.sink().identity())
+        leftovers::scope(self.projector.sink(), code)
     }
 
     /// Publishes how far the live generation is. One from another history is deleted instead.

@@ -7,7 +7,7 @@ use annal_core::{
 };
 use futures_util::future::OptionFuture;
 
-use super::{Fold, Projector, trace::Erased};
+use super::{Fold, Projector, leftovers::Leftovers, trace::Erased};
 use crate::{
     Failure, SubjectForgotten,
     consumer::{CrashWatch, Session},
@@ -38,6 +38,7 @@ pub(super) struct Lane<'a> {
     claim: Claim,
     fold: Box<dyn Fold>,
     crashes: CrashWatch,
+    leftovers: Leftovers,
     /// How far the fold has got, which may be past the claim's checkpoint.
     seen: Checkpoint,
     has_changes: bool,
@@ -83,6 +84,7 @@ impl<'a> Lane<'a> {
             role,
             claim,
             crashes,
+            leftovers: Leftovers::default(),
             seen,
             has_changes: false,
             committed_at: Instant::now(),
@@ -110,13 +112,14 @@ impl<'a> Lane<'a> {
             {
                 break;
             }
-            let audit_due = next_audit.map(|due| tokio::time::sleep_until(due.into()));
+            let next_chore = next_audit.into_iter().chain(self.leftovers.next_look()).min();
+            let chore_due = next_chore.map(|due| tokio::time::sleep_until(due.into()));
             tokio::select! {
                 woken = self.session.store.backend().wait(self.seen.position) => woken?,
                 () = tokio::time::sleep(QUIET_TIME), if self.seen != self.claim.checkpoint => {
                     self.commit().await?;
                 }
-                Some(()) = OptionFuture::from(audit_due) => {}
+                Some(()) = OptionFuture::from(chore_due) => {}
                 () = self.session.stopping() => {}
             }
         }
@@ -163,6 +166,7 @@ impl<'a> Lane<'a> {
             let mut unheeded_after = None;
             if let Some((reach, begun_after)) = self.erasures {
                 reach.look(store, Some(page.head)).await?;
+                self.clear_leftovers(reach.newest()).await?;
                 let heeded = begun_after.max(self.seen.position);
                 unheeded_after = (reach.refolded_for() > heeded).then_some(heeded);
                 let Claim { generation, checkpoint, .. } = self.claim;
@@ -200,6 +204,16 @@ impl<'a> Lane<'a> {
             tokio::task::yield_now().await;
         }
         Ok(())
+    }
+
+    /// Comes before the erasure is passed, so that whoever waits for that finds them gone.
+    async fn clear_leftovers(&mut self, erasure: u64) -> Result<()> {
+        if self.role != Role::Live || !self.leftovers.are_due(erasure) {
+            return Ok(());
+        }
+        // The fold's open transaction would keep the sink waiting.
+        self.commit().await?;
+        self.leftovers.clear(self.session, self.projector.sink(), &self.claim, erasure).await
     }
 
     /// Takes in the erasures that the fold has just passed. Later pages were read after them.

@@ -5,6 +5,7 @@ mod generations;
 mod inspect;
 mod keyed;
 mod lane;
+mod leftovers;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 pub(crate) mod sqlite;

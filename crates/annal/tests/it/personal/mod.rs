@@ -9,6 +9,7 @@ mod postgres;
 mod processes;
 mod refolding;
 mod upcasters;
+mod withdrawn;
 
 use std::{
     fs,
