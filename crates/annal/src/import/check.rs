@@ -1,6 +1,9 @@
 //! The first reading, which checks every row and finds what the later readings need to know.
 
-use annal_core::{Checkpoint, Envelope, Error, Fingerprint, Result, bytes::put_field};
+use annal_core::{
+    Checkpoint, Clock, Envelope, Error, Fingerprint, Result, SystemClock, Timestamp,
+    bytes::put_field,
+};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{
@@ -30,6 +33,7 @@ pub(super) fn check(mut plan: Plan, is_abandoned: &dyn Fn() -> bool) -> Result<C
     let mut continuity = (source.format == Format::FullExport).then(Continuity::new).transpose()?;
     let (mut digest, mut scratch) = (Xxh3::new(), Vec::new());
     let (mut has_ids, mut has_personal, mut doubtful_line) = (false, false, None);
+    let mut has_untimed = false;
     while let Some(event) = source.next()? {
         summary.events += 1;
         if summary.events.is_multiple_of(1024) && is_abandoned() {
@@ -39,9 +43,9 @@ pub(super) fn check(mut plan: Plan, is_abandoned: &dyn Fn() -> bool) -> Result<C
             doubtful_line.get_or_insert_with(|| source.text.line());
         }
         let given = &event.given;
-        if let Some(time) = given.occurred_at {
-            let (first, last) = summary.occurred.unwrap_or((time, time));
-            summary.occurred = Some((first.min(time), last.max(time)));
+        match given.occurred_at.or(continuity.is_some().then_some(event.recorded_at)) {
+            Some(time) => summary.widen_to(time),
+            None => has_untimed = true,
         }
         has_ids |= given.id.is_some();
         has_personal |= !given.personal.is_empty();
@@ -78,6 +82,9 @@ pub(super) fn check(mut plan: Plan, is_abandoned: &dyn Fn() -> bool) -> Result<C
         return Err(Error::invalid(format!("line {line}"), message));
     }
     plan.order = times.order;
+    if has_untimed && summary.occurred.is_some() {
+        summary.widen_to(SystemClock.now());
+    }
     ids.refuse_repeats(&plan)?;
     summary.notes = notes(&source, &plan);
     if has_personal && continuity.is_some() && keys.is_none() {
@@ -104,6 +111,13 @@ pub(super) fn check(mut plan: Plan, is_abandoned: &dyn Fn() -> bool) -> Result<C
         has_ids,
         has_personal,
     })
+}
+
+impl Summary {
+    fn widen_to(&mut self, time: Timestamp) {
+        let (first, last) = self.occurred.unwrap_or((time, time));
+        self.occurred = Some((first.min(time), last.max(time)));
+    }
 }
 
 fn notes(source: &Source, plan: &Plan) -> Vec<String> {

@@ -161,7 +161,8 @@ pub struct Summary {
     pub format: Format,
     /// How many events it has.
     pub events: u64,
-    /// The earliest and the latest time that it gives its events.
+    /// When its earliest and its latest event occurred, unless it has no times. An event that has
+    /// none occurs when it is recorded, and so counts as now.
     pub occurred: Option<(Timestamp, Timestamp)>,
     /// What whoever imports it should know about how it is read.
     pub notes: Vec<String>,

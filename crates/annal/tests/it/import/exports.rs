@@ -3,7 +3,7 @@
 use annal::{
     Append, NewEvent, Query, Store,
     export::{Export, Format},
-    import::Options,
+    import::{Import, Options},
 };
 use annal_core::conformance::{Model, Workload};
 
@@ -33,6 +33,26 @@ async fn small_store() -> Store {
     let scan = NewEvent::new("scan-1", "Scanned", vec![0xff]).content_type("image/png");
     store.append(scan.metadata(vec![0xfe])).await.unwrap();
     store
+}
+
+#[tokio::test]
+async fn the_summarys_times_cover_events_that_were_given_none() {
+    let occurred = async |file: String| {
+        let import = Import::reader(std::io::Cursor::new(file), Options::default());
+        import.check().await.unwrap().summary().occurred
+    };
+    let (store, long_ago) = (empty().await, "1993-01-01".parse().unwrap());
+    let event = NewEvent::new("account-7", "Paid", "1");
+    let first = store.append(event.clone()).await.unwrap().recorded_at;
+    assert_eq!(occurred(full(&store).await).await, Some((first, first)));
+    store.append(event.occurred_at(long_ago)).await.unwrap();
+    assert_eq!(occurred(full(&store).await).await, Some((long_ago, first)));
+
+    let untimed = r#"{"stream":"a","type":"T","data":1}"#;
+    let timed = r#"{"stream":"a","type":"T","data":1,"occurred_at":"1993-01-01"}"#;
+    assert_eq!(occurred(untimed.into()).await, None);
+    let (from, to) = occurred(format!("{timed}\n{untimed}")).await.unwrap();
+    assert!(from == long_ago && to >= first, "{from} to {to}");
 }
 
 #[tokio::test]
