@@ -107,13 +107,13 @@ fn reused(field: &str, value: impl fmt::Display, earlier: &Batch) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Personal;
+    use crate::PersonalField;
 
     #[test]
     fn personal_values_do_not_count_and_all_else_does() {
         let fingerprint = |data: &str| {
             let mut event = NewEvent::new("customer-41", "Named", data);
-            event.personal.push(Personal { pointer: "/name".into(), subject: "41".into() });
+            event.personal.push(PersonalField { pointer: "/name".into(), subject: "41".into() });
             Fingerprint::of_events([&event])
         };
         let plain = fingerprint(r#"{"name":"Ann","plan":1}"#);

@@ -6,6 +6,7 @@
 
 mod append;
 mod backend;
+#[doc(hidden)]
 pub mod bytes;
 mod cells;
 #[cfg(any(test, feature = "conformance"))]
@@ -14,6 +15,7 @@ mod error;
 mod event;
 mod history;
 mod idempotency;
+#[doc(hidden)]
 pub mod json;
 mod keys;
 pub mod limits;
@@ -29,7 +31,7 @@ pub use backend::{Backend, TermCount, TermKind, TermList, Verification};
 pub use cells::{Cell, CellGuard, CellWrite, Cells, Durability};
 pub use error::{Conflict, Error, Problem, Refusal, Result};
 pub use event::{
-    Batch, Envelope, Event, Flags, Header, JSON, NewEvent, OwnedEvent, Payload, Personal,
+    Batch, Envelope, Event, Flags, Header, JSON, NewEvent, OwnedEvent, Payload, PersonalField,
     StoredEvent, category_of, is_system,
 };
 pub use history::{Checkpoint, Mark};

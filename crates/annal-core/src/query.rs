@@ -51,6 +51,7 @@ impl QueryItem {
     }
 
     /// The number of names in it.
+    #[doc(hidden)]
     pub fn term_count(&self) -> usize {
         let single = [&self.stream, &self.category, &self.subject].into_iter().flatten().count();
         single + self.types.len() + self.tags.len()

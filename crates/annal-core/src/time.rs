@@ -76,7 +76,7 @@ impl Timestamp {
     }
 
     /// The last microsecond of `date` in `zone`.
-    pub fn end_of_day(date: civil::Date, zone: &TimeZone) -> Self {
+    fn end_of_day(date: civil::Date, zone: &TimeZone) -> Self {
         let next = date.tomorrow().and_then(|day| day.to_zoned_datetime(zone.clone()));
         next.map_or(Self::MAX, |next| Self::from_micros(next.timestamp().as_microsecond() - 1))
     }

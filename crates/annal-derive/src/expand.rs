@@ -87,7 +87,7 @@ pub fn refusal(input: &DeriveInput, error: syn::Error) -> TokenStream {
 
 /// The bodies of `to_data` and `from_data`.
 fn data(ident: &Ident, kinds: &[Kind]) -> (TokenStream, TokenStream) {
-    let (json, other) = (quote!(::annal::__json), quote!(::annal::__codec));
+    let (json, other) = (quote!(::annal::__derive::json), quote!(::annal::__derive::codec));
     // A missing serde derive is then reported at the type's name.
     let this = quote_spanned!(ident.span()=> Self);
     if let [Kind { variant: None, is_unit, options, .. }] = kinds {
@@ -153,7 +153,7 @@ fn event_type(kind: &Kind) -> TokenStream {
             aliases: &[#(#aliases),*],
             schema_version: #version,
             ignores_unknown_fields: #ignores,
-            form: ::annal::__json::Form::#form,
+            form: ::annal::__derive::json::Form::#form,
             #content_type
             ..::annal::EventType::named(#name)
         }

@@ -54,7 +54,8 @@ fn of_fields(path: &TokenStream, fields: &Fields, rule: Option<&str>) -> Result<
             None => renamed(&ident.unraw().to_string(), rule),
         };
         let pointer = format!("/{}", name.replace('~', "~0").replace('/', "~1"));
-        let is_known = quote_spanned!(field.ty.span()=> ::annal::__PersonalField::is_known(#ident));
+        let is_known =
+            quote_spanned!(field.ty.span()=> ::annal::__derive::PersonalValue::is_known(#ident));
         marks.push(quote! {
             if let #path { #(#names),* } = self {
                 if #is_known {

@@ -42,13 +42,15 @@ pub mod testkit;
 pub mod transfer;
 mod typed;
 
-pub use annal_core::sink::{self, Compare, Selection};
 pub use annal_core::{
-    Append, Batch, Checkpoint, Clock, Condition, Conflict, Error, Event, Expected, Keys,
-    ManualClock, Mark, NewEvent, Page, Payload, Problem, Query, QueryItem, Receipt, Refusal,
-    Result, StoredEvent, SubjectKeys, TermCount, TermKind, TermList, Timestamp, Uuid, Verification,
-    limits,
+    Append, Batch, Checkpoint, Condition, Conflict, Error, Event, Expected, Mark, NewEvent,
+    Payload, PersonalField, Problem, Query, QueryItem, Receipt, Refusal, Result, StoredEvent,
+    TermCount, TermKind, Timestamp, Uuid, Verification,
+    sink::{Compare, Selection},
 };
+// For Annal's other crates.
+#[doc(hidden)]
+pub use annal_core::{Page, SubjectKeys, TermList};
 pub use annal_derive::Event;
 pub use command::{
     Aggregate, Aggregates, Boundary, Command, CommandInfo, CommandWrapper, Done, Load, Loaded,
@@ -59,24 +61,58 @@ pub use consumer::{
     HandlerError, Skip,
 };
 pub use outbox::{Outbox, OutboxEntry, SqliteOutbox};
-#[doc(hidden)]
-pub use personal::value::PersonalField as __PersonalField;
 pub use personal::{Erasure, MasterKey, Personal, SubjectForgotten};
 pub use process::{Process, ProcessManager, Step};
 pub use projection::{
-    Check, Difference, Fold, KeyedView, Projection, Projector, SqlView, Sqlite, View, Watch,
+    CheckReport, Difference, KeyedView, Projection, SqliteSink, SqliteView, View, Watch,
 };
-pub use reactor::{Delivery, Group, Job, Offer, Pace, Parked, Reactor, Refusals, Start};
+pub use reactor::{Delivery, Group, Job, Offer, Parked, Reactor, Start};
 pub use rusqlite;
 pub use store::{Access, Names, Reader, Stats, Store};
 pub use typed::{Codec, DomainEvent, EventType, Metadata, decode, encode};
-#[doc(hidden)]
-pub use typed::{codec as __codec, json as __json};
+
+/// The limits, which are the same on every backend.
+pub mod limits {
+    pub use annal_core::limits::{
+        APPEND_BYTES, APPEND_EVENTS, EVENT_BYTES, EVENT_TAGS, JSON_DEPTH, NAME_BYTES,
+        PERSONAL_FIELDS, QUERY_ITEMS,
+    };
+    #[doc(hidden)]
+    pub use annal_core::limits::{PAGE_BYTES, check, check_name};
+}
 
 /// Read models and the outbox in PostgreSQL. A store there needs only [`Store::open`].
 #[cfg(feature = "postgres")]
 pub mod postgres {
-    pub use annal_postgres::{Part, PostgresOutbox, PostgresSink, migrations, tokio_postgres};
+    #[doc(hidden)]
+    pub use annal_postgres::{Part, migrations};
+    pub use annal_postgres::{PostgresOutbox, PostgresSink, tokio_postgres};
 
     pub use crate::projection::postgres::PostgresView;
+}
+
+/// For publishing to another system with [`Reactor::start_relay`]. `annal-connect` has relays to
+/// webhooks, RabbitMQ and Kafka.
+pub mod relay {
+    pub use crate::reactor::{Pace, Refusals};
+}
+
+/// For keeping read models in another database: keyed views need a [`RowSink`](sink::RowSink), and
+/// hand-written projections a [`Sink`](sink::Sink) and a [`Projector`](sink::Projector).
+///
+/// A sink keeps each projection as *generations*: sets of rows, each with the checkpoint that they
+/// reflect. At most one is *live* and answers queries, while others are built beside it.
+pub mod sink {
+    pub use annal_core::sink::{Claim, Filter, Generation, RowSink, Rows, Sink, check_field};
+
+    pub use crate::projection::{Fold, Projector};
+}
+
+/// What the code of [`derive@Event`] calls.
+#[doc(hidden)]
+pub mod __derive {
+    pub use crate::{
+        personal::value::PersonalValue,
+        typed::{codec, json},
+    };
 }

@@ -4,7 +4,7 @@ use std::{
 };
 
 use annal::{Error, Expected, NewEvent, Payload, Problem, Receipt, Store, Uuid, limits};
-use annal_core::Personal;
+use annal_core::PersonalField;
 
 use crate::{
     failure::{Failure, Outcome},
@@ -42,7 +42,7 @@ pub struct Append {
     /// Encrypt the value at a JSON pointer under a subject's key, as in /name=customer-41; may be
     /// repeated
     #[arg(long, value_name = "POINTER=SUBJECT", value_parser = parse_personal)]
-    personal: Vec<Personal>,
+    personal: Vec<PersonalField>,
     /// When it happened, if not now; a bare date means the start of that day
     #[arg(long, value_name = "TIME")]
     occurred_at: Option<String>,
@@ -68,10 +68,10 @@ fn parse_expected(text: &str) -> Result<Expected, &'static str> {
     }
 }
 
-fn parse_personal(text: &str) -> Result<Personal, &'static str> {
+fn parse_personal(text: &str) -> Result<PersonalField, &'static str> {
     let (pointer, subject) =
         text.split_once('=').ok_or("give a JSON pointer and a subject, as in /name=customer-41")?;
-    Ok(Personal { pointer: pointer.to_owned(), subject: subject.to_owned() })
+    Ok(PersonalField { pointer: pointer.to_owned(), subject: subject.to_owned() })
 }
 
 impl Append {

@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use annal::{Error, HandlerError, Pace, Refusals, Result};
+use annal::{
+    Error, HandlerError, Result,
+    relay::{Pace, Refusals},
+};
 use annal_core::category_of;
 use async_trait::async_trait;
 use rdkafka::{

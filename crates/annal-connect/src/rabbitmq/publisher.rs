@@ -2,7 +2,10 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use annal::{Error, HandlerError, Pace, Refusals, Result};
+use annal::{
+    Error, HandlerError, Result,
+    relay::{Pace, Refusals},
+};
 use annal_core::category_of;
 use async_trait::async_trait;
 use futures_util::future::try_join_all;

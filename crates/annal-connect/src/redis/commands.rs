@@ -3,9 +3,9 @@
 use std::{collections::HashMap, mem, ops::Deref, sync::Arc, time::Duration};
 
 use annal::{
-    Batch, Checkpoint, Consumer, DomainEvent, Error, Event, Failure, Fold, HandlerError,
-    Projection, Projector, Result, Store, limits,
-    sink::{Claim, Sink},
+    Batch, Checkpoint, Consumer, DomainEvent, Error, Event, Failure, HandlerError, Projection,
+    Result, Store, limits,
+    sink::{Claim, Fold, Projector, Sink},
 };
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -43,7 +43,7 @@ impl RedisSink {
         projection: Projection,
         handler: impl Fn(E, Event<'_>) -> Result<Vec<Cmd>, HandlerError> + Send + Sync + 'static,
     ) -> Result<RedisView> {
-        let (projection, query) = projection.typed::<E>();
+        let (projection, query) = projection.reading::<E>();
         let handler: Handler = Arc::new(move |stored| {
             let mut commands = Vec::new();
             for event in query.decode(stored)? {

@@ -2,7 +2,10 @@
 
 use std::{fmt::Display, sync::Arc, time::Duration};
 
-use annal::{Delivery, HandlerError, Pace, Refusals, Result};
+use annal::{
+    Delivery, HandlerError, Result,
+    relay::{Pace, Refusals},
+};
 use async_trait::async_trait;
 
 use crate::address::{self, System};

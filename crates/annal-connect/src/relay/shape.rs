@@ -6,8 +6,9 @@ use std::{
 };
 
 use annal::{
-    Batch, Delivery, Event, HandlerError, NewEvent, Payload, Refusals, Result,
+    Batch, Delivery, Event, HandlerError, NewEvent, Payload, Result,
     cloud_event::{CloudEvent, SOURCE},
+    relay::Refusals,
 };
 use annal_core::{Flags, Header, json::Locator};
 use bytes::Bytes;

@@ -4,7 +4,10 @@ mod signature;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use annal::{Error, HandlerError, Pace, Refusals, Result};
+use annal::{
+    Error, HandlerError, Result,
+    relay::{Pace, Refusals},
+};
 use annal_remote::http::{Endpoint, root_cause};
 use async_trait::async_trait;
 use http_body_util::{BodyExt, Full, Limited};

@@ -6,8 +6,8 @@ use fastrand::Rng;
 
 use super::Model;
 use crate::{
-    Append, Checkpoint, Condition, Expected, NewEvent, Personal, Query, QueryItem, Read, TermKind,
-    TermList, Timestamp, Uuid, category_of,
+    Append, Checkpoint, Condition, Expected, NewEvent, PersonalField, Query, QueryItem, Read,
+    TermKind, TermList, Timestamp, Uuid, category_of,
 };
 
 // The pools are small so that requests meet, and share names so that kinds of term cannot be
@@ -142,7 +142,7 @@ impl Workload {
             event.data = format!(r#"{{"cents":{cents}.00,"note":"{note}"}}"#).into();
             while self.one_in(6) {
                 let subject = self.pick(SUBJECTS);
-                event.personal.push(Personal { pointer: "/note".into(), subject });
+                event.personal.push(PersonalField { pointer: "/note".into(), subject });
             }
         }
         event.tags = (0..self.random.usize(..4)).map(|_| self.pick(TAGS)).collect();

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::fmt::temporal::DateTimePrinter;
 use serde::Serialize;
 
-use super::{Event, Flags, JSON, NewEvent, Payload, Personal, view::text};
+use super::{Event, Flags, JSON, NewEvent, Payload, PersonalField, view::text};
 use crate::{
     Error, Result, Timestamp,
     json::{self, Fields},
@@ -116,7 +116,7 @@ impl NewEvent {
             data,
             metadata,
             occurred_at: fields.take("occurred_at")?,
-            personal: Personal::from_json(fields.take_text("personal").unwrap_or("null"))?,
+            personal: PersonalField::from_json(fields.take_text("personal").unwrap_or("null"))?,
         };
         if is_text && !event.claims_json() {
             let message = format!("is JSON, but not {:?}; use data_base64", event.content_type);
@@ -140,7 +140,7 @@ fn take_payload(fields: &mut Fields<'_>, name: &str) -> Result<Option<(Payload, 
     }
 }
 
-impl Personal {
+impl PersonalField {
     /// Reads the fields that an object such as `{"/name":"customer-41"}` marks. `null` marks none.
     pub fn from_json(json: &str) -> Result<Vec<Self>> {
         if json == "null" {

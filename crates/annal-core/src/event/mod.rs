@@ -11,7 +11,7 @@ mod view;
 
 pub use batch::{Batch, Flags, Header};
 pub use envelope::Envelope;
-pub use new::{NewEvent, Personal};
+pub use new::{NewEvent, PersonalField};
 pub use owned::OwnedEvent;
 pub use payload::Payload;
 pub use stored::StoredEvent;

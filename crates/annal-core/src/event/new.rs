@@ -7,7 +7,7 @@ use crate::{Error, Result, Timestamp, json, limits};
 
 /// A part of an event's data that belongs to a person, and is stored encrypted under their key.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Personal {
+pub struct PersonalField {
     /// Where it is in the data, as a JSON pointer such as `/name`.
     pub pointer: String,
     /// Whose it is.
@@ -36,7 +36,7 @@ pub struct NewEvent {
     /// When it happened in the business, if that is not now.
     pub occurred_at: Option<Timestamp>,
     /// The parts of the data that are personal.
-    pub personal: Vec<Personal>,
+    pub personal: Vec<PersonalField>,
 }
 
 impl NewEvent {
@@ -91,7 +91,7 @@ impl NewEvent {
     /// Marks the value at a JSON `pointer`, such as `/name`, as personal data of `subject`.
     #[must_use]
     pub fn personal(mut self, pointer: impl Into<String>, subject: impl Into<String>) -> Self {
-        self.personal.push(Personal { pointer: pointer.into(), subject: subject.into() });
+        self.personal.push(PersonalField { pointer: pointer.into(), subject: subject.into() });
         self
     }
 

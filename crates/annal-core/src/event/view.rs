@@ -2,7 +2,7 @@ use std::fmt;
 
 use uuid::Uuid;
 
-use super::{Envelope, Flags, Header, NewEvent, Payload, Personal, StoredEvent, batch::Entry};
+use super::{Envelope, Flags, Header, NewEvent, Payload, PersonalField, StoredEvent, batch::Entry};
 use crate::{Checkpoint, IdempotencyKey, Timestamp, bytes::Input};
 
 /// A stored event, borrowed from the [`Batch`](crate::Batch) it was read in.
@@ -153,7 +153,7 @@ impl<'a> Event<'a> {
     /// An owned copy.
     pub fn to_stored(self) -> StoredEvent {
         let (header, envelope) = (self.header(), self.envelope());
-        let personal = |(pointer, subject): (&str, &str)| Personal {
+        let personal = |(pointer, subject): (&str, &str)| PersonalField {
             pointer: pointer.to_owned(),
             subject: subject.to_owned(),
         };

@@ -11,12 +11,12 @@ mod wire;
 use std::{path::Path, sync::Arc};
 
 use annal::{
-    Append, ManualClock, NewEvent, Query, Store, StoredEvent, Timestamp, Uuid,
+    Append, NewEvent, Query, Store, StoredEvent, Timestamp, Uuid,
     export::Export,
     proof::{Seal, SigningKey},
     transfer::{Backup, Transfer},
 };
-use annal_core::Memory;
+use annal_core::{ManualClock, Memory};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 

@@ -2,8 +2,8 @@
 
 use std::{io::Write, net::TcpStream, sync::Arc, time::Duration};
 
-use annal::{Append, ManualClock, NewEvent, Query, Store, Timestamp};
-use annal_core::Memory;
+use annal::{Append, NewEvent, Query, Store, Timestamp};
+use annal_core::{ManualClock, Memory};
 use annal_guards::{
     client::{PATIENCE, Request},
     served::Served,

@@ -1,7 +1,7 @@
 //! Migrations, tenants, rights, the view for people, and damage.
 
 use annal_core::{
-    CellGuard, CellWrite, Durability, Error, Personal, Problem, Uuid,
+    CellGuard, CellWrite, Durability, Error, PersonalField, Problem, Uuid,
     conformance::{Model, Workload, read_all},
 };
 use annal_postgres::{Part, migrations};
@@ -86,7 +86,7 @@ async fn the_view_shows_people_what_annal_reads() {
         NewEvent::new("a-1", "Noted", data).tag("red").tag("é".repeat(99)).id(Uuid::max());
     (full.schema_version, full.occurred_at) =
         (300, Some("1960-02-03T04:05:06.000007Z".parse().unwrap()));
-    full.personal.push(Personal { pointer: "/name".into(), subject: "ann".into() });
+    full.personal.push(PersonalField { pointer: "/name".into(), subject: "ann".into() });
     store.append(Append::from(full.metadata(r#"{"by":"ann"}"#)).key("once")).await.unwrap();
     store
         .append(NewEvent::new("b", "Drawn", [0xff, 0]).content_type("image/png").into())

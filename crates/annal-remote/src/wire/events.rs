@@ -2,7 +2,7 @@
 
 use annal_core::{
     Append, Batch, Checkpoint, Condition, Expected, Flags, Header, IdempotencyKey, KeyId, NewEvent,
-    Page, Personal, Query, QueryItem, Read, Receipt, Replica, StoredEvent, bytes::put_field,
+    Page, PersonalField, Query, QueryItem, Read, Receipt, Replica, StoredEvent, bytes::put_field,
 };
 
 use super::{Decoder, Wire, enums, structs};
@@ -12,7 +12,7 @@ const HEADER_BYTES: usize = 32;
 
 structs! {
     Checkpoint { position, mark }
-    Personal { pointer, subject }
+    PersonalField { pointer, subject }
     NewEvent {
         stream, event_type, schema_version, id, tags, content_type, data, metadata, occurred_at,
         personal

@@ -212,7 +212,8 @@ async fn only_an_application_writes_verbatim() {
     let served = Served::new().await;
     let remote = served.remote("admin", Grant::of([Right::Admin, Right::Personal])).await;
     let plain = NewEvent::new("a", "T", r#"{"name":"Ann"}"#);
-    let personal = vec![annal_core::Personal { pointer: "/name".into(), subject: "ann".into() }];
+    let personal =
+        vec![annal_core::PersonalField { pointer: "/name".into(), subject: "ann".into() }];
     let verbatim = [
         NewEvent::new("$own", "T", "{}").into(),
         plain.clone().tag("$own").into(),

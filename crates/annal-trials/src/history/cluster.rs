@@ -8,7 +8,7 @@ use std::{
 };
 
 use annal::{
-    Access, KeyedView, Selection, Sqlite, Store,
+    Access, KeyedView, Selection, SqliteSink, Store,
     postgres::PostgresSink,
     sink::{RowSink, Rows},
 };
@@ -93,7 +93,7 @@ impl Cluster {
     pub async fn rows(&self) -> Result<Option<Rows>> {
         let sink: Box<dyn RowSink> = match &self.host {
             Host::Postgres(server) => Box::new(PostgresSink::open(&server.url()).await?),
-            _ => Box::new(Sqlite::open(self.folder.join("view.sqlite")).await?),
+            _ => Box::new(SqliteSink::open(self.folder.join("view.sqlite")).await?),
         };
         Ok(sink.select(Subtotal::NAME, &Selection::all()).await?)
     }

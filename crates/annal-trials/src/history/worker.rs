@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use annal::{Access, Consumer, Error, ProcessManager, QueryItem, Sqlite, Start, Store, View};
+use annal::{Access, Consumer, Error, ProcessManager, QueryItem, SqliteSink, Start, Store, View};
 use anyhow::{Result, anyhow};
 use fastrand::Rng;
 use tokio::{task::JoinSet, time::sleep};
@@ -106,9 +106,10 @@ impl Worker {
         let view = outlasting(async || match self.setup {
             Setup::Embedded if can_write => Ok(None),
             Setup::Postgres => store.view().await.map(Some),
-            _ => {
-                store.view_in(Sqlite::open(self.folder.join("view.sqlite")).await?).await.map(Some)
-            }
+            _ => store
+                .view_in(SqliteSink::open(self.folder.join("view.sqlite")).await?)
+                .await
+                .map(Some),
         });
         let view = view.await?.map(|view| view.timeout(Duration::from_millis(100)));
         let client: Box<dyn Client> = match self.setup {

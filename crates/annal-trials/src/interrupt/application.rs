@@ -1,6 +1,6 @@
 //! An application with personal data in two read models, one of each kind that an erasure reaches.
 
-use annal::{Event, KeyedView, Personal, Projection, Query, Sqlite, Store, SubjectForgotten};
+use annal::{Event, KeyedView, Personal, Projection, Query, SqliteSink, Store, SubjectForgotten};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -57,20 +57,23 @@ pub async fn run(location: &str) -> Result<()> {
     if store.directory().is_some() {
         let (query, sink) = (
             Query::category("guest").or(SubjectForgotten::query()),
-            Sqlite::beside(&store, NAMES).await?,
+            SqliteSink::beside(&store, NAMES).await?,
         );
         let schema = "CREATE TABLE names (subject TEXT PRIMARY KEY, name TEXT)";
         let projection = Projection::new(NAMES, query).version(1);
-        let names = projection.start_sql(&store, &sink, schema, |sql, event: Contact, stored| {
-            match event {
-                Contact::Visited { name } => sql
-                    .execute("REPLACE INTO names VALUES (?, ?)", (stored.stream(), name.known()))?,
-                Contact::SubjectForgotten { subject } => {
-                    sql.execute("DELETE FROM names WHERE subject = ?", [subject])?
-                }
-            };
-            Ok(())
-        });
+        let names =
+            projection.start_sqlite(&store, &sink, schema, |sql, event: Contact, stored| {
+                match event {
+                    Contact::Visited { name } => sql.execute(
+                        "REPLACE INTO names VALUES (?, ?)",
+                        (stored.stream(), name.known()),
+                    )?,
+                    Contact::SubjectForgotten { subject } => {
+                        sql.execute("DELETE FROM names WHERE subject = ?", [subject])?
+                    }
+                };
+                Ok(())
+            });
         let names = names.await?;
         names.catch_up().await?;
         names.shutdown().await;

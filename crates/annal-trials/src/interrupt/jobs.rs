@@ -8,7 +8,7 @@ use std::{
 };
 
 use annal::{
-    Access, Error, KeyedView, Selection, Sqlite, Store, StoredEvent, SubjectKeys,
+    Access, Error, KeyedView, Selection, SqliteSink, Store, StoredEvent, SubjectKeys,
     postgres::PostgresSink,
     sink::{RowSink, Rows},
     transfer::{Backup, Transfer},
@@ -165,7 +165,7 @@ impl Trial<'_> {
     async fn rows(&self, store: &Store) -> Result<Rows> {
         let sink: Box<dyn RowSink> = match &self.url {
             Some(url) => Box::new(PostgresSink::open(url).await?),
-            None => Box::new(Sqlite::beside(store, Guest::NAME).await?),
+            None => Box::new(SqliteSink::beside(store, Guest::NAME).await?),
         };
         sink.select(Guest::NAME, &Selection::all()).await?.context("the view has no rows")
     }

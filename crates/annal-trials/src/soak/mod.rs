@@ -143,7 +143,7 @@ impl Soak {
     async fn rebuilt_bytes(&self, store: &Store, shop: &Shop) -> Result<u64> {
         shop.close().await;
         let folder = self.folder.join("rebuilt");
-        let sink = annal::Sqlite::open(folder.join("orders.sqlite")).await?;
+        let sink = annal::SqliteSink::open(folder.join("orders.sqlite")).await?;
         let view = store.view_in::<shop::MyOrder>(sink).await?;
         view.timeout(Duration::from_secs(300)).catch_up().await?;
         databases_bytes(&folder)

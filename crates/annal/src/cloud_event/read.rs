@@ -82,7 +82,7 @@ fn take_extensions(event: &mut NewEvent, fields: &mut Fields<'_>) -> Result<()> 
     let text = fields.take::<String>("annalmetadata")?.map(String::into_bytes);
     event.metadata = text.or(fields.take_base64("annalmetadatabase64")?).unwrap_or_default().into();
     if let Some(personal) = fields.take::<String>("annalpersonal")? {
-        event.personal = annal_core::Personal::from_json(&personal)?;
+        event.personal = annal_core::PersonalField::from_json(&personal)?;
     }
     Ok(())
 }

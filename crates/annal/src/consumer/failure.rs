@@ -81,6 +81,7 @@ impl fmt::Display for HandlerError {
 
 /// Where in the log an event is that could not be handled.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct FailedEvent {
     /// Its stream.
     pub stream: String,

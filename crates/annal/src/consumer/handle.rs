@@ -104,7 +104,7 @@ impl Consumer {
 
     /// What a read model's query begins with: [`Self::wait_for`] `position`, and also for every
     /// erasure that reaches its rows.
-    pub async fn wait_to_answer(&self, position: u64) -> Result<()> {
+    pub(crate) async fn wait_to_answer(&self, position: u64) -> Result<()> {
         let Some(reach) = &self.shared.reach else { return self.wait_for(position).await };
         self.wait_for(position).await?;
         let erasure = reach.look(self.store(), None).await?;
@@ -123,9 +123,10 @@ impl Consumer {
         })
     }
 
-    /// A whole query of a read model: [`Self::wait_to_answer`], and then `read`, which gives the
-    /// position of the checkpoint that its answer reflects, or `None` if there are no rows. While
-    /// the sink holds less than was stored in it, this reads again until the time-out.
+    /// A hand-written query of a read model. It waits for `position` and for every erasure that
+    /// reaches the rows, and then calls `read`, which gives the position of the checkpoint that its
+    /// answer reflects, or `None` if there are no rows. While the sink holds less than was stored
+    /// in it, this reads again until the time-out.
     pub async fn answer<T, F: Future<Output = Result<Option<(u64, T)>>>>(
         &self,
         position: u64,

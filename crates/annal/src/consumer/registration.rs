@@ -57,6 +57,7 @@ impl ConsumerKind {
 
 /// An operator's decision that a consumer passes over one event, in rebuilds too.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Skip {
     /// The event.
     pub event: FailedEvent,

@@ -6,6 +6,7 @@ use super::Encoder;
 use crate::columns::{Cell, Column};
 
 /// `text`, with an apostrophe before it if a spreadsheet could take it for a formula.
+#[doc(hidden)]
 pub fn spreadsheet_text(text: &str) -> Cow<'_, str> {
     let starts_formula = text.starts_with(['\t', '\r'])
         || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);

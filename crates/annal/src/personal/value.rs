@@ -128,18 +128,18 @@ pub(crate) fn may_have_dropped() -> bool {
 #[diagnostic::on_unimplemented(
     message = "a personal field is a `Personal<T>` or an `Option<Personal<T>>`, not `{Self}`"
 )]
-pub trait PersonalField {
+pub trait PersonalValue {
     /// Whether there is anything to encrypt.
     fn is_known(&self) -> bool;
 }
 
-impl<T> PersonalField for Personal<T> {
+impl<T> PersonalValue for Personal<T> {
     fn is_known(&self) -> bool {
         self.known().is_some()
     }
 }
 
-impl<T> PersonalField for Option<Personal<T>> {
+impl<T> PersonalValue for Option<Personal<T>> {
     fn is_known(&self) -> bool {
         self.as_ref().is_some_and(Personal::is_known)
     }
@@ -159,7 +159,7 @@ pub(crate) fn marked<E: DomainEvent>(stream: String, event: &E) -> Result<NewEve
     let mut new = NewEvent::new(stream, event.event_type().name, data);
     new.personal = personal
         .into_iter()
-        .map(|(pointer, subject)| annal_core::Personal { pointer, subject })
+        .map(|(pointer, subject)| annal_core::PersonalField { pointer, subject })
         .collect();
     Ok(new)
 }

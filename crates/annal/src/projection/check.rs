@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    KeyedView, Sqlite, View,
+    KeyedView, SqliteSink, View,
     keyed::{Keyed, stored_query},
     lane::{Lane, Role},
 };
@@ -21,7 +21,8 @@ const PAGE_ROWS: u64 = 2000;
 
 /// How a read model compares with a fresh replay of the same events.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Check {
+#[non_exhaustive]
+pub struct CheckReport {
     /// How many rows the read model has.
     pub rows: u64,
     /// How many rows differ.
@@ -49,7 +50,7 @@ impl Difference {
     }
 }
 
-impl Check {
+impl CheckReport {
     pub(super) fn add(&mut self, difference: Difference) {
         self.differing += 1;
         if self.differences.len() < LISTED_DIFFERENCES {
@@ -61,16 +62,16 @@ impl Check {
 impl<V: KeyedView> View<V> {
     /// Replays the log into a temporary file and lists the rows that differ. The view goes on
     /// meanwhile: each page of its rows is compared with the replay at that page's checkpoint.
-    pub async fn check(&self) -> Result<Check> {
+    pub async fn check(&self) -> Result<CheckReport> {
         self.wait_until_built().await?;
         let session = Session::detached(self.store(), V::NAME).await?;
-        let scratch = Sqlite::temporary().await?;
+        let scratch = SqliteSink::temporary().await?;
         let (query, projector) =
             (stored_query::<V>(), Keyed::<V>::new(self.store(), Arc::new(scratch.clone())));
         let mut replay = Lane::open(&session, &query, &projector, "", Role::Scratch).await?;
         replay.promote().await?;
 
-        let mut check = Check::default();
+        let mut check = CheckReport::default();
         let mut page = Selection::all().limit(PAGE_ROWS);
         loop {
             let live = self.sink.select(V::NAME, &page).await?;
@@ -90,7 +91,11 @@ impl<V: KeyedView> View<V> {
     }
 }
 
-fn compare([live, replayed]: [Vec<(String, String)>; 2], last: Option<&String>, check: &mut Check) {
+fn compare(
+    [live, replayed]: [Vec<(String, String)>; 2],
+    last: Option<&String>,
+    check: &mut CheckReport,
+) {
     let is_due = |(key, _): &(String, String)| last.is_none_or(|last| key <= last);
     let mut pairs = BTreeMap::<_, (Option<String>, Option<String>)>::new();
     for (key, text) in live.into_iter().filter(is_due) {

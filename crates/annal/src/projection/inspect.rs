@@ -5,7 +5,7 @@ use annal_core::{
     sink::{RowSink, Rows, Selection},
 };
 
-use super::Sqlite;
+use super::SqliteSink;
 use crate::{ConsumerKind, Store, consumer::Registration, personal::Reach};
 
 impl crate::Consumers {
@@ -45,8 +45,8 @@ async fn select_in_default_place(
         return postgres.sink().await?.select(name, selection).await;
     }
     // Opening would create it.
-    match Sqlite::path_beside(store, name)?.filter(|path| path.exists()) {
-        Some(path) => Sqlite::open(path).await?.select(name, selection).await,
+    match SqliteSink::path_beside(store, name)?.filter(|path| path.exists()) {
+        Some(path) => SqliteSink::open(path).await?.select(name, selection).await,
         None => Ok(None),
     }
 }

@@ -21,9 +21,9 @@ use annal_core::{
 use async_trait::async_trait;
 
 pub use self::{
-    check::{Check, Difference},
+    check::{CheckReport, Difference},
     keyed::KeyedView,
-    sqlite::{SqlView, Sqlite},
+    sqlite::{SqliteSink, SqliteView},
     view::{View, Watch},
 };
 use self::{
@@ -104,7 +104,7 @@ impl Projection {
 
     /// For a projector that handles events as `E`: the projection, which now also reads their
     /// former names, and the query that decodes them.
-    pub fn typed<E: DomainEvent>(mut self) -> (Self, TypedQuery<E>) {
+    pub fn reading<E: DomainEvent>(mut self) -> (Self, TypedQuery<E>) {
         let typed = TypedQuery::new(self.query);
         self.query = typed.stored().clone();
         self.is_in_use = is_in_use::<E>;

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use futures_util::{FutureExt, future::BoxFuture};
 
 use super::{
-    Check, Difference, Fold, Projection, Projector, check::LISTED_DIFFERENCES, check_name,
+    CheckReport, Difference, Fold, Projection, Projector, check::LISTED_DIFFERENCES, check_name,
 };
 use crate::{Consumer, DomainEvent, Failure, HandlerError, Store, consumer::Registration};
 
@@ -35,7 +35,7 @@ impl Projection {
         check_name(&self.name)?;
         let tables = Arc::new(SqlTables::new(database, &self.name, schema).await?);
         let query;
-        (self, query) = self.typed::<E>();
+        (self, query) = self.reading::<E>();
         let typed = Arc::new((query, handler));
         let handler: Handler = Arc::new(move |sql, stored| {
             let typed = typed.clone();
@@ -148,7 +148,7 @@ impl PostgresView {
 
     /// Replays the log into temporary tables and lists the rows that only one side has, as SQL
     /// values. The projection goes on meanwhile.
-    pub async fn check(&self) -> Result<Check> {
+    pub async fn check(&self) -> Result<CheckReport> {
         self.wait_until_built().await?;
         let orders = Registration::load(self.store(), self.name()).await?.value;
         let replay = self.tables.replay().await?;
@@ -165,7 +165,7 @@ impl PostgresView {
         let Comparison { rows, differing, differences } =
             replay.compare(LISTED_DIFFERENCES).await?;
         let differences = differences.into_iter().map(Difference::one_sided).collect();
-        Ok(Check { rows, differing, differences })
+        Ok(CheckReport { rows, differing, differences })
     }
 
     /// Runs `query` on the tables as they stand at one instant. It cannot write. It runs again if

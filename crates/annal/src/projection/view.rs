@@ -8,20 +8,20 @@ use annal_core::{
 };
 
 use super::{
-    KeyedView, Projection, Sqlite,
+    KeyedView, Projection, SqliteSink,
     keyed::{Keyed, decode_row, stored_query},
 };
 use crate::{Consumer, ConsumerKind, Store, schema::is_in_use};
 
 impl Store {
     /// Starts a keyed view in its default place, which is the store's own database if that is
-    /// PostgreSQL, and otherwise [`Sqlite::beside`] the store.
+    /// PostgreSQL, and otherwise [`SqliteSink::beside`] the store.
     pub async fn view<V: KeyedView>(&self) -> Result<View<V>> {
         #[cfg(feature = "postgres")]
         if let Some(postgres) = self.postgres() {
             return self.view_in(postgres.sink().await?).await;
         }
-        self.view_in(Sqlite::beside(self, V::NAME).await?).await
+        self.view_in(SqliteSink::beside(self, V::NAME).await?).await
     }
 
     /// Starts a keyed view whose rows are in `sink`.

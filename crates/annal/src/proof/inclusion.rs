@@ -1,7 +1,7 @@
 //! The proof that one event is in a sealed history, and its verifier, which needs no store.
 
 use annal_core::{
-    Batch, Error, Event, Fingerprint, Flags, Header, IdempotencyKey, Mark, NewEvent, Personal,
+    Batch, Error, Event, Fingerprint, Flags, Header, IdempotencyKey, Mark, NewEvent, PersonalField,
     Result, Timestamp, Uuid,
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -118,7 +118,9 @@ impl ProvenEvent {
             tags: self.tags.clone(),
             content_type: self.content_type.clone().into(),
             occurred_at: Some(self.occurred_at),
-            personal: personal.map(|(pointer, subject)| Personal { pointer, subject }).collect(),
+            personal: personal
+                .map(|(pointer, subject)| PersonalField { pointer, subject })
+                .collect(),
             ..NewEvent::new(&self.stream, self.event_type.clone(), "")
         };
         // Only names that a store would take come out of a batch as they went in.

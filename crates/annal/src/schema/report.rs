@@ -12,6 +12,7 @@ const MOST_FINDINGS: usize = 32;
 /// What a [`HistoryCheck`](super::HistoryCheck) found. Its `Display` is the whole report.
 #[derive(Clone, Debug)]
 #[must_use = "a check that fails is not an error: ask `passes`"]
+#[non_exhaustive]
 pub struct HistoryReport {
     /// A row for each stored type, schema version and Rust type that reads it, in that order.
     pub types: Vec<TypeReport>,

@@ -71,6 +71,7 @@ impl Store {
     }
 
     /// The keys of personal fields as they are stored, for exports, backups and copies.
+    #[doc(hidden)]
     pub fn keys(&self) -> Keys {
         Keys::new(self.backend().keys())
     }
@@ -123,6 +124,7 @@ impl Store {
     }
 
     /// Refuses an append that no store would take, before one is opened or created for it.
+    #[doc(hidden)]
     pub fn check(append: &Append) -> Result<()> {
         append.check()?;
         check_users_events(append)
@@ -146,6 +148,7 @@ impl Store {
     }
 
     /// Lists stream names, categories or types, with how many events each has.
+    #[doc(hidden)]
     pub async fn terms(&self, list: &TermList) -> Result<Vec<TermCount>> {
         self.backend().terms(list).await
     }

@@ -3,10 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use annal::{
-    Append, Checkpoint, Conflict, Error, ManualClock, NewEvent, Query, Reader, Store, Timestamp,
-    limits,
+    Append, Checkpoint, Conflict, Error, NewEvent, Query, Reader, Store, Timestamp, limits,
 };
-use annal_core::Memory;
+use annal_core::{ManualClock, Memory};
 use tokio::time::timeout;
 
 const A_WHILE: Duration = Duration::from_millis(20);

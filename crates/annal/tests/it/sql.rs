@@ -8,8 +8,8 @@ use std::{
     time::Duration,
 };
 
-use annal::{Append, Error, ManualClock, NewEvent, Problem, Store, Timestamp, sql::Sql};
-use annal_core::Memory;
+use annal::{Append, Error, NewEvent, Problem, Store, Timestamp, sql::Sql};
+use annal_core::{ManualClock, Memory};
 
 const ENDLESS: &str = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)";
 

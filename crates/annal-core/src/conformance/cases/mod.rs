@@ -14,7 +14,7 @@ pub mod retries;
 
 use std::fmt::Debug;
 
-use crate::{Append, Conflict, Error, NewEvent, Personal, Problem, Result};
+use crate::{Append, Conflict, Error, NewEvent, PersonalField, Problem, Result};
 
 const NONE: [u64; 0] = [];
 
@@ -36,7 +36,7 @@ fn sized(stream: &str, size_bytes: usize) -> NewEvent {
 }
 
 fn about(subject: &str, mut event: NewEvent) -> NewEvent {
-    event.personal.push(Personal { pointer: "/name".into(), subject: subject.into() });
+    event.personal.push(PersonalField { pointer: "/name".into(), subject: subject.into() });
     event
 }
 

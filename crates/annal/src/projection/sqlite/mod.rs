@@ -17,7 +17,7 @@ use annal_core::{Error, Result};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior, ffi};
 use tokio::sync::{Mutex, Semaphore};
 
-pub use self::sql_view::SqlView;
+pub use self::sql_view::SqliteView;
 use crate::Store;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -36,7 +36,7 @@ const SETTINGS: &str = "
 
 /// A SQLite database that holds read models. Clones share it.
 #[derive(Clone)]
-pub struct Sqlite {
+pub struct SqliteSink {
     shared: Arc<Shared>,
 }
 
@@ -97,7 +97,7 @@ fn may_pass(error: &rusqlite::Error) -> bool {
     matches!(code, Some(DatabaseBusy | DiskFull | SystemIoFailure | OutOfMemory | CannotOpen))
 }
 
-impl Sqlite {
+impl SqliteSink {
     /// Opens a database file, and creates it if it is missing. It may hold other tables too:
     /// Annal's own begin with `annal_`.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self> {

@@ -3,13 +3,13 @@
 use annal_core::{Error, Result};
 use rusqlite::Connection;
 
-use super::{Fault, Sqlite};
+use super::{Fault, SqliteSink};
 
 /// Spares each start of the application a rewrite of the file.
 const TABLE: &str =
     "CREATE TABLE IF NOT EXISTS annal_purged (projection TEXT PRIMARY KEY, erasure INTEGER)";
 
-impl Sqlite {
+impl SqliteSink {
     /// A dropped table's pages are overwritten whole. A deleted row is too, but not the copies that
     /// moving it between pages has left in their gaps, which only a rewrite clears.
     pub(super) async fn clear_traces(

@@ -9,10 +9,10 @@ use rusqlite::{Connection, Row, params_from_iter};
 use serde_json::Value;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Fault, Sqlite, catalog, quoted};
+use super::{Fault, SqliteSink, catalog, quoted};
 
 #[async_trait]
-impl Sink for Sqlite {
+impl Sink for SqliteSink {
     fn identity(&self) -> &str {
         &self.shared.identity
     }
@@ -53,7 +53,7 @@ impl Sink for Sqlite {
 }
 
 #[async_trait]
-impl RowSink for Sqlite {
+impl RowSink for SqliteSink {
     async fn index(&self, claim: &Claim, fields: &[&str]) -> Result<()> {
         let (claim, table) = (claim.clone(), table(claim.generation));
         let mut statements = String::new();

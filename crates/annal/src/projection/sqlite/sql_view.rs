@@ -5,9 +5,9 @@ use std::{ops::Deref, sync::Arc, time::Duration};
 use annal_core::{Error, Event, Query, Result};
 use rusqlite::Connection;
 
-use super::{Fault, Sqlite, catalog, copy, quoted, tables::Tables};
+use super::{Fault, SqliteSink, catalog, copy, quoted, tables::Tables};
 use crate::{
-    Check, Consumer, Difference, DomainEvent, HandlerError, Projection, Store,
+    CheckReport, Consumer, Difference, DomainEvent, HandlerError, Projection, Store,
     consumer::Session,
     projection::lane::{Lane, Role},
 };
@@ -16,41 +16,42 @@ impl Projection {
     /// Runs it as SQL in `database`. `schema` creates its tables, indexes, views and triggers, and
     /// a change to it brings a rebuild. `handler` runs inside the checkpoint's transaction, and
     /// sees only what `schema` made while a rebuild is under way.
-    pub async fn start_sql<E: DomainEvent>(
+    pub async fn start_sqlite<E: DomainEvent>(
         mut self,
         store: &Store,
-        database: &Sqlite,
+        database: &SqliteSink,
         schema: &str,
         handler: impl Fn(&Connection, E, Event<'_>) -> Result<(), HandlerError> + Send + Sync + 'static,
-    ) -> Result<SqlView> {
+    ) -> Result<SqliteView> {
         let typed;
-        (self, typed) = self.typed::<E>();
+        (self, typed) = self.reading::<E>();
         let handler = Arc::new(move |sql: &Connection, stored: Event<'_>| {
             typed.decode(stored)?.try_for_each(|event| handler(sql, event, stored))
         });
         let tables = Arc::new(Tables::new(database.clone(), schema.into(), handler));
         // A schema that SQLite refuses is the caller's to hear of, rather than an operator's.
         let trial = tables.schema.clone();
-        let tried = Sqlite::memory().await?.write(move |sql| Ok(sql.execute_batch(&trial)?)).await;
+        let tried =
+            SqliteSink::memory().await?.write(move |sql| Ok(sql.execute_batch(&trial)?)).await;
         tried.map_err(|error| Error::invalid("schema", error))?;
         let query = Arc::new(self.query.clone());
         let consumer =
             Self { shape: schema.to_owned(), ..self }.start(store, tables.clone()).await?;
-        Ok(SqlView { consumer, tables, query, position: 0 })
+        Ok(SqliteView { consumer, tables, query, position: 0 })
     }
 }
 
 /// A running SQL projection. It is also a [`Consumer`], which gives it `wait_for` and `catch_up`.
 #[derive(Clone)]
 #[must_use = "a projection stops when its last handle is dropped"]
-pub struct SqlView {
+pub struct SqliteView {
     consumer: Consumer,
     tables: Arc<Tables>,
     query: Arc<Query>,
     position: u64,
 }
 
-impl Deref for SqlView {
+impl Deref for SqliteView {
     type Target = Consumer;
 
     fn deref(&self) -> &Consumer {
@@ -58,7 +59,7 @@ impl Deref for SqlView {
     }
 }
 
-impl SqlView {
+impl SqliteView {
     /// A handle whose queries first wait for `position`, so that they see the write that got it.
     pub fn at_least(&self, position: u64) -> Self {
         Self { position, ..self.clone() }
@@ -92,11 +93,11 @@ impl SqlView {
 
     /// Replays the log into a temporary file and lists the rows that only one side has, as SQL
     /// values. The projection goes on meanwhile.
-    pub async fn check(&self) -> Result<Check> {
+    pub async fn check(&self) -> Result<CheckReport> {
         self.wait_until_built().await?;
         let session = Session::detached(self.store(), self.name()).await?;
         let Tables { database, schema, handler, .. } = &*self.tables;
-        let scratch = Sqlite::temporary().await?;
+        let scratch = SqliteSink::temporary().await?;
         let tables = Tables::new(scratch.clone(), schema.clone(), handler.clone());
         let open = || Lane::open(&session, &self.query, &tables, "", Role::Scratch);
         open().await?.promote().await?;
@@ -114,7 +115,9 @@ impl SqlView {
         let (live, rows) = database.read(note_live_rows).await?;
         let live = live.ok_or_else(|| Error::unavailable("the tables were discarded meanwhile"))?;
         open().await?.replay_to(live.checkpoint).await?;
-        scratch.write(move |sql| differences(sql, Check { rows, ..Check::default() })).await
+        scratch
+            .write(move |sql| differences(sql, CheckReport { rows, ..CheckReport::default() }))
+            .await
     }
 }
 
@@ -134,7 +137,7 @@ fn note_rows(from: &Connection, scratch: &Connection, side: i8) -> Result<u64, F
     Ok(count)
 }
 
-fn differences(scratch: &Connection, mut check: Check) -> Result<Check, Fault> {
+fn differences(scratch: &Connection, mut check: CheckReport) -> Result<CheckReport, Fault> {
     note_rows(scratch, scratch, -1)?;
     let mut select = scratch.prepare(
         "SELECT name, row, sum(side) > 0 FROM annal_compared GROUP BY 1, 2 HAVING sum(side) != 0",

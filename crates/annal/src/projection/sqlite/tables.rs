@@ -13,8 +13,11 @@ use async_trait::async_trait;
 use rusqlite::Connection;
 use tokio::sync::OwnedMutexGuard;
 
-use super::{Fault, Sqlite, catalog, copy, may_pass, off_runtime};
-use crate::{Failure, Fold, HandlerError, Projector};
+use super::{Fault, SqliteSink, catalog, copy, may_pass, off_runtime};
+use crate::{
+    Failure, HandlerError,
+    projection::{Fold, Projector},
+};
 
 pub(super) type Handler =
     Arc<dyn Fn(&Connection, Event<'_>) -> Result<(), HandlerError> + Send + Sync>;
@@ -22,19 +25,19 @@ pub(super) type Handler =
 const STAGING_SUFFIX: &str = ".building";
 
 pub(super) struct Tables {
-    pub database: Sqlite,
+    pub database: SqliteSink,
     pub schema: Arc<str>,
     pub handler: Handler,
     /// The generation that this process is building, and where.
-    staging: parking_lot::Mutex<Option<(u64, Sqlite)>>,
+    staging: parking_lot::Mutex<Option<(u64, SqliteSink)>>,
 }
 
 impl Tables {
-    pub fn new(database: Sqlite, schema: Arc<str>, handler: Handler) -> Self {
+    pub fn new(database: SqliteSink, schema: Arc<str>, handler: Handler) -> Self {
         Self { database, schema, handler, staging: parking_lot::Mutex::default() }
     }
 
-    fn staging_of(&self, claim: &Claim) -> Option<Sqlite> {
+    fn staging_of(&self, claim: &Claim) -> Option<SqliteSink> {
         let staging = self.staging.lock().clone();
         staging.filter(|(id, _)| *id == claim.generation).map(|(_, database)| database)
     }
@@ -49,12 +52,12 @@ impl Tables {
     async fn stage(&self, claim: Claim, edition: String) -> Result<Claim> {
         let staging = match (self.staging_of(&claim), self.staging_prefix(&claim.projection)) {
             (Some(open), _) => open,
-            (None, None) => Sqlite::memory().await?,
+            (None, None) => SqliteSink::memory().await?,
             (None, Some(mut path)) => {
                 // Ids begin again in a database that was deleted, but its identity is new.
                 let (id, identity) = (claim.generation, self.identity());
                 path.as_mut_os_string().push(format!("{id}.{identity}{STAGING_SUFFIX}"));
-                Sqlite::open(path).await?
+                SqliteSink::open(path).await?
             }
         };
         *self.staging.lock() = Some((claim.generation, staging.clone()));
@@ -164,7 +167,7 @@ impl Projector for Tables {
 }
 
 struct Statements {
-    database: Sqlite,
+    database: SqliteSink,
     handler: Handler,
     open: Option<OpenTransaction>,
 }

@@ -1,10 +1,9 @@
 use std::collections::HashMap;
 
 use annal::{
-    Conflict, Loaded, ManualClock, Metadata, Problem, Query, Result, Stamp, Timestamp, Uuid,
-    testkit::Fault,
+    Conflict, Loaded, Metadata, Problem, Query, Result, Stamp, Timestamp, Uuid, testkit::Fault,
 };
-use annal_core::Memory;
+use annal_core::{ManualClock, Memory};
 use futures_util::future::join_all;
 
 use super::*;

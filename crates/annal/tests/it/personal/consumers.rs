@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use annal::{
     Append, Consumer, Delivery, HandlerError, KeyedView, Projection, QueryItem, Reactor, Selection,
-    SqlView, Sqlite, Start, SubjectForgotten, encode,
+    SqliteSink, SqliteView, Start, SubjectForgotten, encode,
     proof::SigningKey,
     rusqlite::{Connection, params},
 };
@@ -43,7 +43,7 @@ fn openings() -> QueryItem {
     Query::types(["Opened"])
 }
 
-async fn start_names(store: &Store, name: &str, query: impl Into<Query>) -> Result<SqlView> {
+async fn start_names(store: &Store, name: &str, query: impl Into<Query>) -> Result<SqliteView> {
     let handler = |sql: &Connection, event: Told, _: annal::Event<'_>| {
         match event {
             Told::Opened { customer, name } => sql.execute(
@@ -56,14 +56,14 @@ async fn start_names(store: &Store, name: &str, query: impl Into<Query>) -> Resu
         }?;
         Ok(())
     };
-    let database = Sqlite::beside(store, name).await?;
+    let database = SqliteSink::beside(store, name).await?;
     let schema =
         "CREATE TABLE names (subject TEXT PRIMARY KEY, name TEXT); CREATE INDEX n ON names (name)";
     let projection = Projection::new(name, query).version(1);
-    Ok(projection.start_sql(store, &database, schema, handler).await?.timeout(PATIENCE))
+    Ok(projection.start_sqlite(store, &database, schema, handler).await?.timeout(PATIENCE))
 }
 
-async fn name_in(view: &SqlView) -> Result<Option<String>> {
+async fn name_in(view: &SqliteView) -> Result<Option<String>> {
     let select = "SELECT name FROM names WHERE subject = 'customer-41'";
     view.read(|sql| sql.query_row(select, [], |row| row.get(0))).await
 }

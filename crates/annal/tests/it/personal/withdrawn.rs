@@ -1,6 +1,6 @@
 //! The unfinished rows of a build that is withdrawn, and that read more than the one in service.
 
-use annal::{Error, KeyedView, Projection, Sqlite, encode, rusqlite::Connection};
+use annal::{Error, KeyedView, Projection, SqliteSink, encode, rusqlite::Connection};
 
 use super::*;
 use crate::read_side::eventually;
@@ -68,7 +68,7 @@ async fn the_build_in_service_deletes_them_at_an_erasure_or_when_it_next_starts(
 async fn they_are_listed_while_their_build_runs_and_deleted_once_it_stops() -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
     let store = store_in(folder.path()).await?;
-    let database = Sqlite::beside(&store, "owners").await?;
+    let database = SqliteSink::beside(&store, "owners").await?;
     let start = async |version| {
         let handler = |sql: &Connection, event: AccountEvent, _: annal::Event<'_>| {
             let AccountEvent::Opened { name, .. } = event else {
@@ -78,7 +78,7 @@ async fn they_are_listed_while_their_build_runs_and_deleted_once_it_stops() -> R
             Ok(())
         };
         let projection = Projection::new("owners", query_of(version)).version(version);
-        projection.start_sql(&store, &database, "CREATE TABLE owners (name TEXT)", handler).await
+        projection.start_sqlite(&store, &database, "CREATE TABLE owners (name TEXT)", handler).await
     };
     let old = start(1).await?;
     old.catch_up().await?;

@@ -105,7 +105,8 @@ async fn caches_and_consumers_notice_the_tail_that_an_asynchronous_standby_lost(
     let url = url_of_both(&primary, &standby);
     let (store, other) = (Store::open(&url).await.unwrap(), Store::open(&url).await.unwrap());
     // In a database of its own, so that its rows outlast the events.
-    let balances = store.view_in::<Balance>(annal::Sqlite::memory().await.unwrap()).await.unwrap();
+    let balances =
+        store.view_in::<Balance>(annal::SqliteSink::memory().await.unwrap()).await.unwrap();
     let mailer = Reactor::new("mailer", Query::category("account"), Start::Beginning);
     let mailed = Arc::new(Mutex::new(Vec::new()));
     let outgoing = mailed.clone();

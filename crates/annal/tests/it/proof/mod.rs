@@ -13,7 +13,8 @@ use annal::{
     proof::{Content, Proof, Seal, SigningKey},
 };
 use annal_core::{
-    Backend, CellGuard, CellWrite, Cells, Durability, KeyStore, Memory, Personal, Read, Replica,
+    Backend, CellGuard, CellWrite, Cells, Durability, KeyStore, Memory, PersonalField, Read,
+    Replica,
 };
 use serde_json::{Value, json};
 
@@ -214,7 +215,10 @@ async fn any_edit_removal_or_reordering_fails_though_every_checksum_is_valid() {
         |events| events[5].key = None,
         |events| events[5].redacted = true,
         |events| {
-            events[5].given.personal.push(Personal { pointer: "/n".into(), subject: "s".into() })
+            events[5]
+                .given
+                .personal
+                .push(PersonalField { pointer: "/n".into(), subject: "s".into() })
         },
         |events| events[4].given.data = "[]".into(),
         |events| drop(events.remove(5)),

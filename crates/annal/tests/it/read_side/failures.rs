@@ -1,7 +1,7 @@
 //! Handlers that fail, builds that are too old, and logs that were restored.
 
-use annal::{ManualClock, Sqlite, Timestamp};
-use annal_core::{CellGuard, CellWrite, Durability, Memory};
+use annal::{SqliteSink, Timestamp};
+use annal_core::{CellGuard, CellWrite, Durability, ManualClock, Memory};
 
 use super::*;
 
@@ -122,7 +122,7 @@ async fn another_reactor_cannot_take_a_name_and_the_same_one_keeps_its_checkpoin
 async fn a_lease_expires_by_the_stores_clock_and_its_stale_owner_is_fenced_off() {
     let clock = Arc::new(ManualClock::new(Timestamp::from_micros(0)));
     let store = Store::on(Arc::new(Memory::with_clock(clock.clone())));
-    let sink = Sqlite::memory().await.unwrap();
+    let sink = SqliteSink::memory().await.unwrap();
     // Its tasks run only while it is driven, so that in between it is a paused process.
     let paused =
         Arc::new(tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
@@ -147,7 +147,7 @@ async fn a_lease_expires_by_the_stores_clock_and_its_stale_owner_is_fenced_off()
 #[tokio::test]
 async fn under_a_restored_log_read_models_are_rebuilt_and_reactors_stop() {
     let (newer, outbox, sink) =
-        (memory().await, Outbox::default(), Sqlite::memory().await.unwrap());
+        (memory().await, Outbox::default(), SqliteSink::memory().await.unwrap());
     let view = newer.view_in::<Total<1>>(sink.clone()).await.unwrap();
     let mailer = outbox.fill(&newer, reactor("mailer", Start::Now), |_| false).await;
     receive(&newer, "item-1", 100).await;
@@ -204,7 +204,7 @@ async fn bookkeeping_in_a_newer_format_is_refused_by_name() {
 #[tokio::test]
 async fn of_two_bad_events_a_view_names_the_first_and_keeps_all_before_it() {
     let store = memory().await;
-    let sink = annal::Sqlite::memory().await.unwrap();
+    let sink = annal::SqliteSink::memory().await.unwrap();
     let view = store.view_in::<Total<1, 1, 13>>(sink.clone()).await.unwrap();
     view.wait_for(receive(&store, "item-1", 1).await).await.unwrap();
     // Afterwards its row must be loaded again, so the event that cannot be read is met first.

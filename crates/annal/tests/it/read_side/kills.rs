@@ -1,6 +1,6 @@
 //! Consumers in processes that are killed.
 
-use annal::{Access, Selection, Sqlite, sink::Sink};
+use annal::{Access, Selection, SqliteSink, sink::Sink};
 
 use super::*;
 
@@ -17,7 +17,7 @@ async fn a_hundred_in_and_ninety_five_out_show_five_however_often_the_projector_
     }
     let folder = tempfile::tempdir().unwrap();
     let store = Store::open(folder.path()).await.unwrap();
-    let sink = Sqlite::beside(&store, "stock").await.unwrap();
+    let sink = SqliteSink::beside(&store, "stock").await.unwrap();
     let mut events = (0..195).map(|index| match index < 100 {
         true => received("item-1", 1),
         false => annal::encode("item-1", &StockEvent::Shipped { units: 1 }).unwrap(),

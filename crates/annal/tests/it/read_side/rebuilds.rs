@@ -1,6 +1,6 @@
 //! Back-filling, new versions, rebuilds and checks.
 
-use annal::{Compare, Selection, Sqlite, Timestamp, sink::Sink};
+use annal::{Compare, Selection, SqliteSink, Timestamp, sink::Sink};
 
 use super::*;
 
@@ -99,7 +99,7 @@ async fn two_projections_rebuilt_twice_under_writes_never_go_back_and_equal_a_fr
     let mut head = store.append(Append::new(events)).await.unwrap().position;
     let (view, stock) =
         (store.view::<Total<1>>().await.unwrap(), store.view::<Stock>().await.unwrap());
-    let sink = Sqlite::beside(&store, "total").await.unwrap();
+    let sink = SqliteSink::beside(&store, "total").await.unwrap();
     for _ in 0..2 {
         Consumer::until_idle(&[&view, &stock]).await.unwrap();
         let old = sink.live("total").await.unwrap().unwrap().id;
@@ -123,7 +123,7 @@ async fn two_projections_rebuilt_twice_under_writes_never_go_back_and_equal_a_fr
 
 #[tokio::test]
 async fn the_old_version_answers_until_the_new_one_is_whole_and_returns_once_that_is_gone() {
-    let (store, sink) = (memory().await, Sqlite::memory().await.unwrap());
+    let (store, sink) = (memory().await, SqliteSink::memory().await.unwrap());
     let old = store.view_in::<Total<1>>(sink.clone()).await.unwrap();
     receive(&store, "item-1", 2).await;
     old.wait_for(receive(&store, "item-1", 3).await).await.unwrap();
@@ -146,7 +146,7 @@ async fn the_old_version_answers_until_the_new_one_is_whole_and_returns_once_tha
 
 #[tokio::test]
 async fn a_check_lists_the_rows_of_a_fold_that_changed_under_the_same_version() {
-    let (store, sink) = (memory().await, Sqlite::memory().await.unwrap());
+    let (store, sink) = (memory().await, SqliteSink::memory().await.unwrap());
     receive(&store, "item-1", 2).await;
     let before = store.view_in::<Total<1>>(sink.clone()).await.unwrap();
     before.catch_up().await.unwrap();
@@ -158,7 +158,7 @@ async fn a_check_lists_the_rows_of_a_fold_that_changed_under_the_same_version() 
 
 #[tokio::test]
 async fn a_rebuild_that_fails_leaves_the_rows_in_service_running() {
-    let (store, sink) = (memory().await, Sqlite::memory().await.unwrap());
+    let (store, sink) = (memory().await, SqliteSink::memory().await.unwrap());
     receive(&store, "item-1", 1).await;
     receive(&store, "item-1", 2).await;
     let before = store.view_in::<Total<1>>(sink.clone()).await.unwrap();

@@ -2,7 +2,10 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use annal::{ConsumerKind, HandlerError, Pace, Refusals};
+use annal::{
+    ConsumerKind, HandlerError,
+    relay::{Pace, Refusals},
+};
 
 use super::*;
 

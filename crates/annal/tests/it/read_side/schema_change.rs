@@ -3,7 +3,7 @@
 use std::{fs, io::Write};
 
 use annal::{
-    Access, Aggregate, Error, Process, ProcessManager, Projection, Sqlite, Timestamp,
+    Access, Aggregate, Error, Process, ProcessManager, Projection, SqliteSink, Timestamp,
     schema::Upcasters,
 };
 
@@ -86,9 +86,9 @@ async fn every_consumer_by_type_gets_what_old_events_become() -> annal::Result<(
     let view = store.view::<Receipts>().await?;
     let notes = Outbox::default();
     let reactor = note(&store, "Received", &notes, Movement::units).await;
-    let (database, schema) = (Sqlite::memory().await?, "CREATE TABLE receipts (units INTEGER)");
+    let (database, schema) = (SqliteSink::memory().await?, "CREATE TABLE receipts (units INTEGER)");
     let sql = Projection::new("sql", Query::types(["Received"]))
-        .start_sql(&store, &database, schema, |sql, event: Movement, _| {
+        .start_sqlite(&store, &database, schema, |sql, event: Movement, _| {
             Ok(sql.execute("INSERT INTO receipts VALUES (?)", [event.units()]).map(drop)?)
         })
         .await?;
@@ -277,7 +277,7 @@ async fn an_old_build_stops_at_a_new_field_and_hands_its_consumers_over() -> ann
     let folder = tempfile::tempdir().unwrap();
     let old = Store::open(folder.path()).await?;
     let new = Store::on(old.backend().clone());
-    let database = Sqlite::beside(&old, "spent").await?;
+    let database = SqliteSink::beside(&old, "spent").await?;
     let (old_notes, new_notes) = (Outbox::default(), Outbox::default());
     let old_view = old.view_in::<OldSpent>(database.clone()).await?;
     let old_reactor = note(&old, "Withdrawn", &old_notes, old_cost).await;

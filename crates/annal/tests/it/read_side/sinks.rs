@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use annal::{
-    Checkpoint, Error, Result, Selection, Sqlite,
+    Checkpoint, Error, Result, Selection, SqliteSink,
     sink::{Claim, Generation, RowSink, Rows, Sink},
 };
 use async_trait::async_trait;
@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use super::*;
 
 /// Of every three commits, it loses one, and the reply to another.
-struct Lossy(Sqlite, Arc<AtomicU32>);
+struct Lossy(SqliteSink, Arc<AtomicU32>);
 
 #[async_trait]
 impl Sink for Lossy {
@@ -67,7 +67,7 @@ impl RowSink for Lossy {
 #[tokio::test]
 async fn a_hundred_in_and_ninety_five_out_show_five_though_events_are_delivered_twice() {
     let (store, commits) = (memory().await, Arc::<AtomicU32>::default());
-    let sink = Lossy(Sqlite::memory().await.unwrap(), commits.clone());
+    let sink = Lossy(SqliteSink::memory().await.unwrap(), commits.clone());
     let stock = store.view_in::<Stock>(sink).await.unwrap();
     stock.wait_for(receive(&store, "item-1", 100).await).await.unwrap();
     for _ in 0..5 {

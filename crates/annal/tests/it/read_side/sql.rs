@@ -1,6 +1,6 @@
 //! Hand-written SQL projections.
 
-use annal::{HandlerError, Projection, SqlView, Sqlite, rusqlite::Connection};
+use annal::{HandlerError, Projection, SqliteSink, SqliteView, rusqlite::Connection};
 
 use super::*;
 
@@ -25,12 +25,12 @@ fn handle(sql: &Connection, event: StockEvent, stored: Event<'_>) -> Result<(), 
     }
 }
 
-async fn shelves(store: &Store, database: &Sqlite) -> SqlView {
+async fn shelves(store: &Store, database: &SqliteSink) -> SqliteView {
     let projection = Projection::new("shelves", Query::category("item")).version(1);
-    projection.start_sql(store, database, SCHEMA, handle).await.unwrap()
+    projection.start_sqlite(store, database, SCHEMA, handle).await.unwrap()
 }
 
-async fn number(view: &SqlView, query: &'static str) -> i64 {
+async fn number(view: &SqliteView, query: &'static str) -> i64 {
     view.read(move |sql| sql.query_row(query, [], |row| row.get(0))).await.unwrap()
 }
 
@@ -39,7 +39,7 @@ async fn a_rebuild_replaces_its_own_tables_and_leaves_the_applications_alone() {
     let (store, folder) = (memory().await, tempfile::tempdir().unwrap());
     let path = folder.path().join("shop.sqlite");
     receive(&store, "item-bolt", 2).await;
-    let view = shelves(&store, &Sqlite::open(&path).await.unwrap()).await;
+    let view = shelves(&store, &SqliteSink::open(&path).await.unwrap()).await;
     assert_eq!(number(&view, "SELECT units FROM overview").await, 2);
     view.wait_for(receive(&store, "item-nut", 3).await).await.unwrap();
 
@@ -70,7 +70,7 @@ async fn a_rebuild_replaces_its_own_tables_and_leaves_the_applications_alone() {
 async fn a_handler_that_fails_or_commits_leaves_none_of_its_statements() {
     for poison in [13, 14] {
         let store = memory().await;
-        let view = shelves(&store, &Sqlite::memory().await.unwrap()).await;
+        let view = shelves(&store, &SqliteSink::memory().await.unwrap()).await;
         view.catch_up().await.unwrap();
         receive(&store, "item-1", 1).await;
         let error = view.wait_for(receive(&store, "item-1", poison).await).await.unwrap_err();
@@ -85,7 +85,7 @@ async fn a_table_that_is_not_the_projections_own_is_never_replaced() {
     let (store, folder) = (memory().await, tempfile::tempdir().unwrap());
     let own = Connection::open(folder.path().join("shop.sqlite")).unwrap();
     own.execute_batch("CREATE TABLE moves AS SELECT 7 AS kept").unwrap();
-    let view = shelves(&store, &Sqlite::open(own.path().unwrap()).await.unwrap()).await;
+    let view = shelves(&store, &SqliteSink::open(own.path().unwrap()).await.unwrap()).await;
     let error = view.catch_up().await.unwrap_err().to_string();
     assert!(error.contains("\"moves\""), "{error}");
     assert_eq!(number(&view, "SELECT kept FROM moves").await, 7);

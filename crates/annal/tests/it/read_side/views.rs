@@ -1,6 +1,6 @@
 //! Keyed views and their queries.
 
-use annal::{Compare, Error, Problem, Selection, Sqlite, View};
+use annal::{Compare, Error, Problem, Selection, SqliteSink, View};
 
 use super::*;
 
@@ -151,7 +151,7 @@ async fn a_query_just_after_a_resume_waits_instead_of_blaming_the_pause() {
 
 #[tokio::test]
 async fn a_second_process_answers_while_it_stands_by_and_then_takes_over() {
-    let (store, sink) = (memory().await, Sqlite::memory().await.unwrap());
+    let (store, sink) = (memory().await, SqliteSink::memory().await.unwrap());
     let first = store.view_in::<Stock>(sink.clone()).await.unwrap();
     first.catch_up().await.unwrap();
     let second = store.view_in::<Stock>(sink).await.unwrap();
@@ -177,7 +177,7 @@ async fn processes_with_a_database_each_all_keep_theirs_up_to_date() {
 #[tokio::test]
 async fn sqlite_keeps_the_sink_contract_in_a_file_and_in_memory() {
     let folder = tempfile::tempdir().unwrap();
-    for sink in [Sqlite::open(folder.path().join("views")).await, Sqlite::memory().await] {
+    for sink in [SqliteSink::open(folder.path().join("views")).await, SqliteSink::memory().await] {
         annal_core::conformance::check_row_sink(&sink.unwrap()).await;
     }
 }

@@ -92,7 +92,7 @@ async fn deadlines_outlive_a_restart_and_only_those_that_are_due_are_touched() {
     // More than are announced at a time.
     const EACH: usize = 520;
     let folder = tempfile::tempdir().unwrap();
-    let clock = Arc::new(annal::ManualClock::new(World::default().now()));
+    let clock = Arc::new(annal_core::ManualClock::new(World::default().now()));
     let open = async || {
         let mut options = annal_embedded::Options::default();
         options.clock = clock.clone();
