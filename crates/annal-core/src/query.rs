@@ -155,6 +155,17 @@ impl Query {
         self.items.iter().any(|item| (visible || item.names_system()) && item.matches(event))
     }
 
+    /// The items that match what this does in one stream. There may be none.
+    #[doc(hidden)]
+    pub fn items_within(&self, stream: &str) -> impl Iterator<Item = QueryItem> {
+        let is_visible = self.system || !is_system(stream);
+        let reaching = self.items.iter().filter(move |item| {
+            (is_visible || item.names_system())
+                && item.stream.as_ref().is_none_or(|it| it == stream)
+        });
+        reaching.map(move |item| QueryItem { stream: Some(stream.into()), ..item.clone() })
+    }
+
     /// Refuses a query that is malformed or past a limit.
     pub fn check(&self) -> Result<()> {
         limits::check("query", self.items.len(), limits::QUERY_ITEMS, "items")?;

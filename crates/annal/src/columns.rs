@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use annal_core::{Event, Timestamp};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use crate::personal::marks_json;
+
 /// A field of the event as JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Column {
@@ -73,7 +75,7 @@ impl Column {
                 made(BASE64_STANDARD.encode(event.metadata()))
             }
             Self::DataBase64 if !event.data_is_json() => made(BASE64_STANDARD.encode(event.data())),
-            Self::Personal if event.personal().next().is_some() => made(personal_json(event)),
+            Self::Personal if event.personal().next().is_some() => made(marks_json(event)),
             _ => Cell::Null,
         }
     }
@@ -81,10 +83,4 @@ impl Column {
 
 fn tags_json(event: Event<'_>) -> String {
     serde_json::to_string(&event.tags().collect::<Vec<_>>()).unwrap_or_default()
-}
-
-fn personal_json(event: Event<'_>) -> String {
-    let quoted = |text: &str| serde_json::Value::from(text);
-    let field = |(pointer, subject)| format!("{}:{}", quoted(pointer), quoted(subject));
-    format!("{{{}}}", event.personal().map(field).collect::<Vec<_>>().join(","))
 }

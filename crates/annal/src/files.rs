@@ -1,4 +1,4 @@
-//! Small files and values that Annal writes for itself: whole or not at all, and with a version.
+//! Small files that Annal writes for itself, whole or not at all.
 
 use std::{
     fs::{self, File},
@@ -6,8 +6,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use annal_core::{Error, Result};
-use serde::{Deserialize, de::DeserializeOwned};
 use tempfile::NamedTempFile;
 
 /// Puts a new file that only its owner can read at `path`, durably and in one step.
@@ -62,29 +60,4 @@ fn draft_prefix(path: &Path) -> String {
 
 fn folder_of(path: &Path) -> io::Result<PathBuf> {
     Ok(std::path::absolute(path)?.parent().ok_or(io::ErrorKind::IsADirectory)?.to_owned())
-}
-
-/// Reads a JSON object whose `format` must be `known`. That is looked at first, since another
-/// format may have other fields.
-pub(crate) fn parse_versioned<T: DeserializeOwned>(
-    what: &str,
-    json: &[u8],
-    known: u32,
-) -> Result<T> {
-    #[derive(Deserialize)]
-    #[serde(expecting = "a JSON object")]
-    struct Versioned {
-        format: u32,
-    }
-    let unreadable = |cause| Error::invalid(what, format!("cannot be read: {cause}"));
-    let Versioned { format } = serde_json::from_slice(json).map_err(unreadable)?;
-    check_format(what, format, known)?;
-    serde_json::from_slice(json).map_err(unreadable)
-}
-
-pub(crate) fn check_format(what: &str, format: u32, known: u32) -> Result<()> {
-    if format == known {
-        return Ok(());
-    }
-    Err(Error::invalid(what, format!("has format {format}, and this build of Annal reads {known}")))
 }

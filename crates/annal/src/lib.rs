@@ -26,6 +26,7 @@ mod consumer;
 #[cfg(feature = "export")]
 pub mod export;
 mod files;
+mod formats;
 #[cfg(feature = "import")]
 pub mod import;
 mod outbox;

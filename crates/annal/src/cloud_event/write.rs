@@ -10,6 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::SOURCE;
+use crate::personal::marks_json;
 
 /// What is to be said of an event.
 #[derive(Clone, Debug)]
@@ -88,10 +89,8 @@ fn put_metadata(event: Event<'_>, out: &mut Vec<u8>) {
 }
 
 fn put_data(event: Event<'_>, out: &mut Vec<u8>) {
-    let mark = |(pointer, subject)| format!("{}:{}", Value::from(pointer), Value::from(subject));
-    let marks: Vec<_> = event.personal().map(mark).collect();
-    if !marks.is_empty() {
-        put_text("annalpersonal", &format!("{{{}}}", marks.join(",")), out);
+    if event.personal().next().is_some() {
+        put_text("annalpersonal", &marks_json(event), out);
     }
     if event.data_is_json() {
         put_name("data", out);

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use annal_core::{Clock, Event, SystemClock, Timestamp, Uuid};
+use annal_core::{Clock, Error, Event, Result, SystemClock, Timestamp, Uuid, is_system};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::DomainEvent;
@@ -34,6 +34,16 @@ pub trait Aggregate:
     fn apply_stamped(&mut self, event: &Self::Event, _stamp: &Stamp<'_>) {
         self.apply(event);
     }
+}
+
+/// Refuses a name that could not be the category of an application's streams.
+#[inline]
+pub(crate) fn check_category(field: &str, name: &str) -> Result<()> {
+    if name.is_empty() || name.contains('-') || is_system(name) {
+        let rule = "must not be empty, hold a '-' or begin with '$'";
+        return Err(Error::invalid(field, format!("{name:?} {rule}")));
+    }
+    Ok(())
 }
 
 /// What the store knows about an event beside its data.

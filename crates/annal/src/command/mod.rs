@@ -7,13 +7,13 @@ mod aggregate;
 mod aggregates;
 mod boundary;
 mod load;
+mod repeat;
 mod request;
 mod run;
 mod state;
 mod target;
 mod wrapper;
 
-pub(crate) use self::aggregate::Unstored;
 pub use self::{
     aggregate::{Aggregate, Stamp},
     aggregates::Aggregates,
@@ -22,6 +22,10 @@ pub use self::{
     request::{Command, Done},
     target::{Matching, Target},
     wrapper::{CommandInfo, CommandWrapper},
+};
+pub(crate) use self::{
+    aggregate::{Unstored, check_category},
+    request::DoneFor,
 };
 
 /// What the commands of one store share.

@@ -9,7 +9,7 @@ use annal_core::{Checkpoint, Condition, Error, Event, Query, Result, is_system};
 
 use super::{
     Aggregate, Boundary, Stamp,
-    aggregate::Unstored,
+    aggregate::{Unstored, check_category},
     boundary::Part,
     run::{Draft, Lane},
     state::{AsOf, Folded, Source},
@@ -32,9 +32,8 @@ impl<A: Aggregate> Target<A> {
         stream.extend([category, "-"]);
         let problem = if write!(stream, "{id}").is_err() || stream.len() == category.len() + 1 {
             Error::invalid("id", "must not be empty")
-        } else if category.is_empty() || category.contains('-') || is_system(category) {
-            let rule = "must not be empty, hold a '-' or begin with '$'";
-            Error::invalid("category", format!("{category:?} {rule}"))
+        } else if let Err(problem) = check_category("category", category) {
+            problem
         } else {
             return Self::in_stream(store, stream);
         };

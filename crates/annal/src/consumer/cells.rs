@@ -6,7 +6,7 @@ use annal_core::{Cell, CellGuard, CellWrite, Durability, Error, Result};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use crate::Store;
+use crate::{Store, formats};
 
 const FORMAT: u32 = 1;
 const PAGE_CELLS: usize = 1000;
@@ -97,10 +97,7 @@ fn decode<R: Record>(Cell { key, value, revision }: Cell) -> Result<Kept<R>> {
     let damaged = |cause| Error::corrupt(format!("cell {key} cannot be read: {cause}"));
     let Versioned::<&RawValue> { format, value } =
         serde_json::from_slice(&value).map_err(damaged)?;
-    if format > FORMAT {
-        let message = format!("has format {format}, and this build of Annal reads up to {FORMAT}");
-        return Err(Error::invalid(format!("cell {key}"), message));
-    }
+    formats::check(format_args!("cell {key}"), format, FORMAT)?;
     let value = serde_json::from_str(value.get()).map_err(damaged)?;
     Ok(Kept { key, revision, value })
 }

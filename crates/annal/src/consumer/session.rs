@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use annal_core::{Checkpoint, Conflict, Error, Query, Read, Result};
+use annal_core::Result;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -105,14 +105,5 @@ impl Session {
     /// Waits, and says whether the session is to go on.
     pub async fn rest(&self, duration: Duration) -> bool {
         tokio::time::timeout(duration, self.stopping()).await.is_err()
-    }
-
-    /// Whether the log holds the event that `checkpoint` was taken at.
-    pub async fn log_holds(&self, checkpoint: Checkpoint) -> Result<bool> {
-        let nothing = Read { before: 1, history: checkpoint, ..Read::new(Query::all()) };
-        match self.store.backend().read(&nothing).await {
-            Err(Error::Conflict(Conflict::History(_))) => Ok(false),
-            answer => answer.map(|_| true),
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! Storing a full export verbatim, in a store that is empty or holds its beginning.
 
-use annal_core::{Checkpoint, Conflict, Error, Query, Read, Replica, Result, StoredEvent};
+use annal_core::{Checkpoint, Error, Replica, Result, StoredEvent};
 
 use super::{Checked, Stage, keys, reactors::Reactors};
 use crate::Store;
@@ -9,7 +9,7 @@ impl Checked {
     /// Gives how many events were added.
     pub(super) async fn replicate(&self, store: &Store) -> Result<u64> {
         let start = store.head().await?;
-        let is_done = holds(store, self.last).await?;
+        let is_done = store.log_holds(self.last).await?;
         if !is_done {
             self.vet_log(store, start).await?;
             self.erasures.carry_out(store).await?;
@@ -54,13 +54,5 @@ impl Checked {
         }
         let hint = "import it into an empty store, or give --as-new to add its events to this one";
         Err(Error::invalid("store", format!("holds another log than this export does; {hint}")))
-    }
-}
-
-async fn holds(store: &Store, history: Checkpoint) -> Result<bool> {
-    match store.backend().read(&Read { history, limit: 0, ..Read::new(Query::all()) }).await {
-        Ok(_) => Ok(true),
-        Err(Error::Conflict(Conflict::History(_))) => Ok(false),
-        Err(error) => Err(error),
     }
 }

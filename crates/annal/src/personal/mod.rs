@@ -125,3 +125,10 @@ pub(crate) fn discreet(mut cause: String, event: Event<'_>, is_from_decoding: bo
     cause.truncate(end.unwrap_or(cause.len()));
     cause
 }
+
+/// An event's personal fields as a JSON object, such as `{"/name":"customer-41"}`.
+pub(crate) fn marks_json(event: Event<'_>) -> String {
+    let quoted = |text: &str| serde_json::Value::from(text);
+    let field = |(pointer, subject)| format!("{}:{}", quoted(pointer), quoted(subject));
+    format!("{{{}}}", event.personal().map(field).collect::<Vec<_>>().join(","))
+}

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use crate::{Consumer, Metadata, Store, consumer::TICK, encode};
+use crate::{Consumer, Metadata, Store, consumer::TICK, encode, formats};
 
 /// A key is `deadlines/TIME/STREAM`.
 const PREFIX: &str = "deadlines/";
@@ -143,10 +143,7 @@ pub(crate) async fn announce_due(store: &Store) -> Result<()> {
 fn announcement(Cell { key, value, .. }: &Cell) -> Result<NewEvent> {
     let damaged = || Error::corrupt(format!("cell {key} cannot be read"));
     let Entry { format, correlation_id } = serde_json::from_slice(value).map_err(|_| damaged())?;
-    if format > FORMAT {
-        let message = format!("has format {format}, and this build of Annal reads up to {FORMAT}");
-        return Err(Error::invalid(format!("cell {key}"), message));
-    }
+    formats::check(format_args!("cell {key}"), format, FORMAT)?;
     let parts = key.strip_prefix(PREFIX).and_then(|rest| rest.split_once('/'));
     let (at, stream) = parts.ok_or_else(damaged)?;
     let mut event = encode(stream, &DeadlinePassed { at: at.parse()? })?;

@@ -79,7 +79,7 @@ impl<'a, P: Process> Instance<'a, P> {
         let found = *Target::state(&target.load(store, u64::MAX).await?);
         // A transform changes every mark, so one tells.
         let at = if found.input == Bookmark::START { found.step.0.at } else { found.input.at };
-        if store.checkpoint_at(at.position).await? == Some(at) {
+        if store.log_holds(at).await? {
             return Ok(found);
         }
         let own = Query::stream(format!("{}-{}", P::CATEGORY, self.id));

@@ -13,12 +13,13 @@ mod step;
 
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
-use annal_core::{Error, Query, Result, Timestamp, category_of, is_system};
+use annal_core::{Query, Result, Timestamp};
 
 pub use self::step::Step;
 use self::{deadlines::Deadlines, instance::Instance};
 use crate::{
     Aggregate, Consumer, ConsumerKind, Delivery, DomainEvent, HandlerError, Reactor, Start, Store,
+    command::check_category,
 };
 
 /// The decisions of a long-running process. Each instance is an aggregate, and each of its events
@@ -113,7 +114,8 @@ impl<P: Process> ProcessManager<P> {
     where
         F: Future<Output = Result<Option<P::Outcome>, HandlerError>> + Send + 'static,
     {
-        check_names::<P>()?;
+        check_category("CATEGORY", P::CATEGORY)?;
+        check_category("ABOUT", P::ABOUT)?;
         Instance::<P>::query("any").check()?;
         let deadlines = Deadlines::new(store);
         let host = Arc::new(Host { store: store.clone(), name: self.name, deadlines });
@@ -142,14 +144,4 @@ struct Host {
     store: Store,
     name: String,
     deadlines: Deadlines,
-}
-
-fn check_names<P: Process>() -> Result<()> {
-    for (field, name) in [("CATEGORY", P::CATEGORY), ("ABOUT", P::ABOUT)] {
-        if name.is_empty() || category_of(name) != name || is_system(name) {
-            let rule = "must not be empty, hold a '-' or begin with '$'";
-            return Err(Error::invalid(field, format!("{name:?} {rule}")));
-        }
-    }
-    Ok(())
 }

@@ -10,9 +10,7 @@ use super::{
     deadlines::Deadline,
     instance::{Instance, due_stream},
 };
-use crate::{Boundary, Command, Delivery, Done, HandlerError, Metadata, Store, decode};
-
-type DoneFor<B> = Done<<B as Boundary>::State, <B as Boundary>::Events, <B as Boundary>::Version>;
+use crate::{Boundary, Command, Delivery, HandlerError, Metadata, Store, command::DoneFor, decode};
 
 /// The chance to act on one event of a process. It sends one command at most, so that a repeat
 /// after a crash cannot take another path than the first attempt did.

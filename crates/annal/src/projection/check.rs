@@ -11,8 +11,9 @@ use serde_json::Value;
 
 use super::{
     KeyedView, SqliteSink, View,
-    keyed::{Keyed, stored_query},
+    keyed::Keyed,
     lane::{Lane, Role},
+    row::stored_query,
 };
 use crate::consumer::Session;
 

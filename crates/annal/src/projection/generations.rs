@@ -113,7 +113,7 @@ impl Generations {
         let sink = self.projector.sink();
         let mut live = sink.live(session.name()).await?;
         if let Some(Generation { id, checkpoint, .. }) = live
-            && !session.log_holds(checkpoint).await?
+            && !session.store.log_holds(checkpoint).await?
         {
             tracing::warn!(
                 consumer = session.name(),

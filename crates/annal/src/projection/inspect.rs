@@ -28,7 +28,7 @@ impl crate::Consumers {
                 "{name:?} has yet to erase what was forgotten at position {erasure}"
             )));
         }
-        if store.checkpoint_at(checkpoint.position).await? != Some(checkpoint) {
+        if !store.log_holds(checkpoint).await? {
             return Err(Error::unavailable(format!("{name:?} was built from another history")));
         }
         Ok(found)

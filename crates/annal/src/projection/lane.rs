@@ -61,7 +61,7 @@ impl<'a> Lane<'a> {
     ) -> Result<Self> {
         let (sink, name, Mark(token)) = (projector.sink(), session.name(), Mark::random());
         let mut claim = sink.claim(name, edition, token).await?;
-        if !session.log_holds(claim.checkpoint).await? {
+        if !session.store.log_holds(claim.checkpoint).await? {
             sink.discard(name, claim.generation).await?;
             claim = sink.claim(name, edition, token).await?;
         }

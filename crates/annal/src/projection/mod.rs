@@ -8,6 +8,7 @@ mod lane;
 mod leftovers;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
+mod row;
 pub(crate) mod sqlite;
 mod trace;
 mod view;
@@ -22,7 +23,7 @@ use async_trait::async_trait;
 
 pub use self::{
     check::{CheckReport, Difference},
-    keyed::KeyedView,
+    row::KeyedView,
     sqlite::{SqliteSink, SqliteView},
     view::{View, Watch},
 };

@@ -12,7 +12,7 @@ use std::{
     },
 };
 
-use annal_core::{Checkpoint, Event, Query, QueryItem, is_system, limits, sink::Claim};
+use annal_core::{Checkpoint, Event, Query, limits, sink::Claim};
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
@@ -111,20 +111,12 @@ impl Trace {
             return vec![query.clone()];
         }
         let narrowed = |streams: &[&str]| {
-            let items = Vec::from_iter(streams.iter().flat_map(|stream| within(query, stream)));
+            let items =
+                Vec::from_iter(streams.iter().flat_map(|stream| query.items_within(stream)));
             (!items.is_empty()).then_some(Query { items, system: query.system })
         };
         Vec::from_iter(streams).chunks(at_once).filter_map(narrowed).collect()
     }
-}
-
-/// The items that match what `query` does in `stream`.
-fn within(query: &Query, stream: &str) -> impl Iterator<Item = QueryItem> {
-    let is_visible = query.system || !is_system(stream);
-    let reaching = query.items.iter().filter(move |item| {
-        (is_visible || item.names_system()) && item.stream.as_ref().is_none_or(|it| it == stream)
-    });
-    reaching.map(move |item| QueryItem { stream: Some(stream.into()), ..item.clone() })
 }
 
 /// Erasures that a fold has passed.

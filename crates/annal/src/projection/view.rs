@@ -9,7 +9,8 @@ use annal_core::{
 
 use super::{
     KeyedView, Projection, SqliteSink,
-    keyed::{Keyed, decode_row, stored_query},
+    keyed::Keyed,
+    row::{decode_row, stored_query},
 };
 use crate::{Consumer, ConsumerKind, Store, schema::is_in_use};
 

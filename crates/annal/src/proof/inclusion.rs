@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use super::{FORMAT, Hash, PublicKey, Seal, leaf::Leaves, tree};
-use crate::files;
+use crate::formats;
 
 /// An event, a seal, and the hashes that lead from the one to the other.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,12 +82,12 @@ pub enum Content {
 impl Proof {
     /// Reads a proof, without checking it.
     pub fn from_json(json: &[u8]) -> Result<Self> {
-        files::parse_versioned("proof", json, FORMAT)
+        formats::parse("proof", json, FORMAT)
     }
 
     /// Gives the event if the holder of the `trusted` key sealed a history that has it.
     pub fn verify(&self, trusted: &PublicKey) -> Result<&ProvenEvent> {
-        files::check_format("proof", self.format, FORMAT)?;
+        formats::check("proof", self.format, FORMAT)?;
         self.seal.verify(trusted)?;
         let (position, size) = (self.event.position, self.seal.size);
         let leaf = self.event.leaf().map_err(|error| error.within("proof.event"))?;

@@ -4,7 +4,7 @@ use annal_core::{Error, Result, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{FORMAT, Hash, PublicKey, SigningKey};
-use crate::files;
+use crate::formats;
 
 /// Keeps a seal's signature from meaning anything else that the key may sign.
 const CONTEXT: &[u8] = b"annal seal";
@@ -35,12 +35,12 @@ impl Seal {
 
     /// Reads a seal, without checking it.
     pub fn from_json(json: &[u8]) -> Result<Self> {
-        files::parse_versioned("seal", json, FORMAT)
+        formats::parse("seal", json, FORMAT)
     }
 
     /// Fails unless the holder of the `trusted` key made this seal, as it stands.
     pub fn verify(&self, trusted: &PublicKey) -> Result<()> {
-        files::check_format("seal", self.format, FORMAT)?;
+        formats::check("seal", self.format, FORMAT)?;
         if self.public_key != *trusted {
             let message = format!("carries the key {}, not {trusted}", self.public_key);
             return Err(Error::invalid("seal", message));

@@ -41,7 +41,7 @@ pub(super) struct Dispatch {
 
 async fn load_ledger(session: &Session) -> Result<Kept<Ledger>, Failure> {
     let ledger = Ledger::load(&session.store, session.name()).await?;
-    if !session.log_holds(ledger.value.through).await? {
+    if !session.store.log_holds(ledger.value.through).await? {
         session.publish(|progress| (progress.report.position, progress.is_current) = (0, false));
         return Err(Failure::stop(format!(
             "history changed: the log no longer holds the event that it had reached at position {}; {RESET_ADVICE}",

@@ -112,10 +112,7 @@ impl Hold {
     /// The read of the lane's events that follow `after`, if `query` can match any.
     pub fn read(&self, query: &Query, after: u64, through: Checkpoint) -> Option<Read> {
         let FailedEvent { stream, position, .. } = &self.parked.event;
-        let mut query = query.clone();
-        let reaches_system = query.system || !annal_core::is_system(stream);
-        query.items.retain(|item| reaches_system || item.names_system());
-        query.items.retain_mut(|item| item.stream.get_or_insert_with(|| stream.clone()) == stream);
+        let query = Query { items: query.items_within(stream).collect(), system: query.system };
         let before = 1 + if self.is_whole_stream { through.position } else { *position };
         (!query.items.is_empty()).then(|| Read {
             after,

@@ -2,6 +2,7 @@
 
 mod open;
 mod overview;
+mod positions;
 mod reader;
 
 use std::{
@@ -10,7 +11,7 @@ use std::{
 };
 
 use annal_core::{
-    Append, Backend, Checkpoint, Error, Keys, NewEvent, Query, Read, Receipt, Result, TermCount,
+    Append, Backend, Checkpoint, Error, Keys, NewEvent, Query, Receipt, Result, TermCount,
     TermList, Verification, is_system,
 };
 
@@ -138,13 +139,6 @@ impl Store {
     /// The log's last event.
     pub async fn head(&self) -> Result<Checkpoint> {
         self.backend().head().await
-    }
-
-    /// The position with the mark that it has in this log, if the log reaches it.
-    pub(crate) async fn checkpoint_at(&self, position: u64) -> Result<Option<Checkpoint>> {
-        let Some(after) = position.checked_sub(1) else { return Ok(Some(Checkpoint::START)) };
-        let read = Read { after, limit: 1, ..Read::new(Query::all().with_system()) };
-        Ok(self.backend().read(&read).await?.events.last().map(|event| event.checkpoint()))
     }
 
     /// Lists stream names, categories or types, with how many events each has.

@@ -234,32 +234,3 @@ impl Reader {
         Ok(events)
     }
 }
-
-impl Store {
-    /// The position of the last event that was recorded at or before `time`, or 0.
-    pub async fn position_at(&self, time: Timestamp) -> Result<u64> {
-        self.last_position_where(|recorded_at| recorded_at <= time).await
-    }
-
-    /// As [`Self::position_at`], for a `test` that all times pass up to some point, and none after.
-    pub(crate) async fn last_position_where(
-        &self,
-        test: impl Fn(Timestamp) -> bool,
-    ) -> Result<u64> {
-        let (mut low, mut high) = (0, self.head().await?.position);
-        while low < high {
-            let middle = low.midpoint(high) + 1;
-            match self.recorded_at(middle).await? {
-                Some(recorded_at) if test(recorded_at) => low = middle,
-                _ => high = middle - 1,
-            }
-        }
-        Ok(low)
-    }
-
-    pub(super) async fn recorded_at(&self, position: u64) -> Result<Option<Timestamp>> {
-        let Some(after) = position.checked_sub(1) else { return Ok(None) };
-        let probe = Read { after, limit: 1, ..Read::new(Query::all().with_system()) };
-        Ok(self.backend().read(&probe).await?.events.get(0).map(|event| event.recorded_at()))
-    }
-}

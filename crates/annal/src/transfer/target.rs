@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::source::{KeyPage, Pages, Source, durable_cells};
-use crate::{Store, files};
+use crate::{Store, formats};
 
 pub(super) const MARKER_KEY: &str = "transfer";
 const FORMAT: u32 = 1;
@@ -212,7 +212,7 @@ async fn erases(keys: &Keys, records: &[SubjectKeys]) -> Result<bool> {
 
 fn parse_marker(cell: Option<Cell>) -> Result<Option<(Marker, u64)>> {
     let Some(cell) = cell else { return Ok(None) };
-    Ok(Some((files::parse_versioned("cell transfer", &cell.value, FORMAT)?, cell.revision)))
+    Ok(Some((formats::parse("cell transfer", &cell.value, FORMAT)?, cell.revision)))
 }
 
 /// The cells of `pages`, less the marker.

@@ -3,9 +3,11 @@
 use annal_core::{
     Error, Fingerprint, IdempotencyKey, NewEvent, Payload, Result, StoredEvent, json::Fields,
 };
-use serde::Deserialize;
 
-use crate::export::full::{Extra, FORMAT, Given, Spacing, is_break};
+use crate::{
+    export::full::{Extra, FORMAT, Given, Spacing, is_break},
+    formats,
+};
 
 /// Gives the event, and how many the export has if the line says so.
 pub(super) fn read(mut fields: Fields<'_>) -> Result<(StoredEvent, Option<u64>)> {
@@ -43,20 +45,10 @@ pub(super) fn read(mut fields: Fields<'_>) -> Result<(StoredEvent, Option<u64>)>
 }
 
 fn read_extra(text: &str) -> Result<Extra> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        format: u32,
-    }
     if text.is_empty() {
         return Err(Error::invalid("export", "is missing; --as-new imports such a file's events"));
     }
-    let unreadable = |cause| Error::invalid("export", cause);
-    let Versioned { format } = serde_json::from_str(text).map_err(unreadable)?;
-    if format > FORMAT {
-        let message = format!("has format {format}, and this build of Annal reads up to {FORMAT}");
-        return Err(Error::invalid("export", message));
-    }
-    serde_json::from_str(text).map_err(unreadable)
+    formats::parse("export", text.as_bytes(), FORMAT)
 }
 
 fn read_key(key: String, fingerprint: Option<String>) -> Result<IdempotencyKey> {

@@ -9,6 +9,7 @@ use annal_core::{
 use rusqlite::{Connection, OptionalExtension, Row};
 
 use super::{Fault, quoted};
+use crate::formats;
 
 const FORMAT: u32 = 1;
 
@@ -38,10 +39,7 @@ pub(super) fn install(sql: &Connection) -> Result<String, Fault> {
     sql.execute(add, (FORMAT, Mark::random().to_string()))?;
     let (format, identity): (u32, String) =
         sql.query_row("SELECT format, identity FROM annal_sink", [], |row| row.try_into())?;
-    if format > FORMAT {
-        let message = format!("has format {format}, and this build of Annal reads up to {FORMAT}");
-        return Err(Error::invalid(sql.path().unwrap_or("the sink"), message).into());
-    }
+    formats::check(sql.path().unwrap_or("the sink"), format, FORMAT)?;
     sql.execute_batch(TABLES)?;
     Ok(identity)
 }

@@ -16,7 +16,7 @@ use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::FORMAT;
-use crate::files;
+use crate::{files, formats};
 
 const MAGIC: &[u8; 8] = b"annalbak";
 /// LZ4 does no better than this, so a frame that claims to is not decompressed.
@@ -94,7 +94,7 @@ impl Reader {
             return Err(damaged(path, "is not a file of a backup"));
         }
         let header = reader.next()?.unwrap_or_default();
-        Ok((reader, files::parse_versioned(&path.display().to_string(), &header, FORMAT)?))
+        Ok((reader, formats::parse(path.display(), &header, FORMAT)?))
     }
 
     /// The next frame's content, or `None` at the proper end.

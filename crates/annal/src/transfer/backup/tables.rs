@@ -15,7 +15,7 @@ use super::{
     FORMAT,
     frames::{Frame, Reader, Writer, damaged, failed},
 };
-use crate::{files, transfer::source::KeyPage};
+use crate::{files, formats, transfer::source::KeyPage};
 
 pub(super) const MANIFEST: &str = "backup.json";
 pub(super) const CELLS_PREFIX: &str = "cells-";
@@ -54,9 +54,7 @@ impl Manifest {
     pub fn read(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(MANIFEST);
         match fs::read(&path) {
-            Ok(json) => {
-                files::parse_versioned(&path.display().to_string(), &json, FORMAT).map(Some)
-            }
+            Ok(json) => formats::parse(path.display(), &json, FORMAT).map(Some),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(failed("read", &path)(error)),
         }
