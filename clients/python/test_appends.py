@@ -169,6 +169,7 @@ class Appends(Served):
 
     def test_malformed_messages_are_refused_by_name(self):
         channel = self.enterContext(grpc.insecure_channel(self.server.address))
+        keys = b"\x0a\x00" * (4 << 20)
         for method, message, words in (
             ("Read", b"\xff\xff", "message"),
             ("Read", b"", "options"),
@@ -176,6 +177,8 @@ class Appends(Served):
             ("Append", b"\x12\x00" * 300_000, "fields is over the limit"),
             # One event, whose 8 MiB are empty properties.
             ("Append", b"\x12\x80\x80\x80\x04" + b"\x12\x00" * (4 << 20), "nested fields"),
+            # As many, in a property that runs past the end of an event that stops short of them.
+            ("Append", b"\x12\x06\x12\x84\x80\x80\x04\x0a\x02\0\0" + keys, "nested fields"),
         ):
             with self.assertRaises(grpc.RpcError) as caught:
                 channel.unary_unary(f"/event_store.client.streams.Streams/{method}")(message)

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use annal::{ConsumerKind, Error, Group, Job, Mark, Problem, Query, Reactor, Result, Start, Store};
-use annal_core::{CellGuard, CellWrite, Durability::Durable};
+use annal_core::CellGuard;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Mutex, time::Instant};
 
@@ -97,8 +97,7 @@ impl Groups {
             }
         }
         // First, so that a failure in between leaves no group that passes for an application's.
-        let write = CellWrite::set(key(name), versioned::encode(&settings)?, CellGuard::Any);
-        self.store.backend().cells().write(Durable, vec![write]).await?;
+        versioned::set(&self.store, &key(name), &settings, CellGuard::Any).await?;
         self.run(&mut running, name, query, start, settings).await.map(drop)
     }
 
@@ -130,8 +129,7 @@ impl Groups {
             hosted.stop().await;
         }
         self.store.consumers().remove(name).await?;
-        let deletion = CellWrite::delete(key(name), CellGuard::Any);
-        self.store.backend().cells().write(Durable, vec![deletion]).await.map(drop)
+        versioned::delete(&self.store, &key(name), CellGuard::Any).await
     }
 
     pub async fn stop(&self) {
@@ -141,8 +139,7 @@ impl Groups {
 
     async fn settings(&self, name: &str) -> Result<Option<Settings>> {
         annal::limits::check_name("group", name)?;
-        let cell = self.store.backend().cells().get(Durable, &key(name)).await?;
-        cell.map(|cell| versioned::decode(&cell)).transpose()
+        Ok(versioned::get(&self.store, &key(name)).await?.map(|(settings, _)| settings))
     }
 
     async fn run(

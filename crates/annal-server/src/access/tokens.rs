@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use annal::{Conflict, Error, Problem, Result, Store, Timestamp, limits};
-use annal_core::{CellGuard, CellWrite, Durability};
+use annal_core::CellGuard;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::{Deserialize, Serialize};
 
 use super::Grant;
-use crate::versioned;
+use crate::{kurrent::check_token, versioned};
 
 /// It stays when its last token is revoked, so that revoking never opens a server.
 pub(crate) const CELL: &str = "credentials/tokens";
@@ -59,7 +59,7 @@ impl Tokens {
             return Err(Error::invalid("name", "must be letters, digits, '-', '_' and '.'"));
         }
         grant.check()?;
-        crate::kurrent::check_token(&self.0, name, &grant).await?;
+        check_token(&self.0, name, &grant).await?;
         let mut random = [0; 32];
         getrandom::fill(&mut random).map_err(Error::unavailable)?;
         let secret = format!("annal_{}", BASE64_URL_SAFE_NO_PAD.encode(random));
@@ -74,6 +74,10 @@ impl Tokens {
             limits::check("tokens", entries.len(), TOKENS, "tokens")
         };
         self.change(add).await?;
+        // An `$acl` may have been set meanwhile. Nobody has the secret yet, so that did no harm.
+        if let Err(refusal) = check_token(&self.0, name, &token.grant).await {
+            return self.revoke(name).await.and(Err(refusal));
+        }
         Ok(secret)
     }
 
@@ -96,8 +100,7 @@ impl Tokens {
 
     /// The entries with the cell's revision, or `None` if no token was ever made.
     pub(super) async fn load(&self) -> Result<Option<(Vec<Entry>, u64)>> {
-        let cell = self.0.backend().cells().get(Durability::Durable, CELL).await?;
-        cell.map(|cell| Ok((versioned::decode(&cell)?, cell.revision))).transpose()
+        versioned::get(&self.0, CELL).await
     }
 
     async fn change(&self, change: impl Fn(&mut Vec<Entry>) -> Result<()>) -> Result<()> {
@@ -107,12 +110,11 @@ impl Tokens {
                 None => (Vec::new(), CellGuard::Absent),
             };
             change(&mut tokens)?;
-            let write = CellWrite::set(CELL, versioned::encode(&tokens)?, guard);
-            match self.0.backend().cells().write(Durability::Durable, vec![write]).await {
+            match versioned::set(&self.0, CELL, &tokens, guard).await {
                 // Another change came first.
                 Err(Error::Conflict(Conflict::Cell { .. })) => continue,
                 written => written?,
-            };
+            }
             tokio::time::sleep(FRESH).await;
             return Ok(());
         }

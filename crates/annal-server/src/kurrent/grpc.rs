@@ -34,8 +34,6 @@ const PREFIX_BYTES: usize = 5;
 const FIELDS: usize = 2 * limits::APPEND_EVENTS + 16;
 /// The same, with the fields of its events and of their properties.
 const NESTED_FIELDS: usize = 40 * limits::APPEND_EVENTS;
-/// prost refuses a message that is any deeper.
-const DEPTH: usize = 100;
 const PIECE_BYTES: usize = 64 << 10;
 
 pub(super) fn frame(message: &impl Message, out: &mut Vec<u8>) {
@@ -65,12 +63,7 @@ pub(super) fn unframe<M: Message + Default>(
     if size_bytes > FIELDS {
         limits::check("message", fields(message).take(FIELDS + 1).count(), FIELDS, "fields")?;
     }
-    if size_bytes > NESTED_FIELDS {
-        let mut count = 0;
-        count_nested(message, 0, &mut count);
-        limits::check("message", count, NESTED_FIELDS, "nested fields")?;
-    }
-    let message = M::decode(message).map_err(|cause| Error::invalid("message", cause))?;
+    let message = super::rationed::decode(message, NESTED_FIELDS)?;
     buffer.advance(PREFIX_BYTES + size_bytes);
     if size_bytes > PIECE_BYTES {
         // A call that stays open must not keep the room that its largest message needed.
@@ -79,32 +72,12 @@ pub(super) fn unframe<M: Message + Default>(
     Ok(Some(message))
 }
 
-/// A message's fields as far as it is well-formed: their numbers, and what each encloses.
-fn fields(mut message: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
+/// A message's own fields, as far as it is well-formed.
+fn fields(mut message: &[u8]) -> impl Iterator<Item = ()> {
     std::iter::from_fn(move || {
         let (number, kind) = encoding::decode_key(&mut message).ok()?;
-        let mut content = message;
-        encoding::skip_field(kind, number, &mut message, encoding::DecodeContext::default())
-            .ok()?;
-        let size_bytes = match kind {
-            encoding::WireType::LengthDelimited => encoding::decode_varint(&mut content).ok()?,
-            _ => 0,
-        };
-        Some((number, content.get(..size_bytes as usize)?))
+        encoding::skip_field(kind, number, &mut message, encoding::DecodeContext::default()).ok()
     })
-}
-
-fn count_nested(message: &[u8], depth: usize, count: &mut usize) {
-    for (number, content) in fields(message) {
-        if *count > NESTED_FIELDS {
-            return;
-        }
-        *count += 1;
-        // Properties, and their lists and objects, lie under these. Data and metadata never do.
-        if depth == 0 || (depth < DEPTH && matches!(number, 1 | 2 | 5 | 6)) {
-            count_nested(content, depth + 1, count);
-        }
-    }
 }
 
 /// A call's messages as they arrive, with their share of the server's memory.

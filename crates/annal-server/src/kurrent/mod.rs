@@ -9,6 +9,7 @@ mod filter;
 mod grpc;
 mod milestones;
 mod persistent;
+mod rationed;
 mod read;
 mod records;
 mod render;

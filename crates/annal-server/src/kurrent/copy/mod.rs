@@ -4,7 +4,7 @@ mod client;
 mod target;
 
 use annal::{Error, NewEvent, Result, Store, Timestamp, limits};
-use annal_core::{CellGuard, CellWrite, Durability::Durable, is_system};
+use annal_core::{CellGuard, is_system};
 use serde::{Deserialize, Serialize};
 
 use self::{client::Client, target::Pending};
@@ -24,6 +24,7 @@ pub struct Migration {
 
 /// What a run of a [`Migration`] did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Migrated {
     /// How many events it added.
     pub added: u64,
@@ -53,13 +54,10 @@ impl Migration {
     /// Adds what `store` does not have yet, up to the server's present end. It can be stopped at
     /// any moment and run again. `on_progress` is told how many events were added so far.
     pub async fn run(&self, store: &Store, on_progress: impl Fn(u64)) -> Result<Migrated> {
-        let (cells, key) =
-            (store.backend().cells(), format!("migrations/kurrent/{}", self.client.address));
-        let saved =
-            cells.get(Durable, &key).await?.map(|cell| versioned::decode::<Progress>(&cell));
-        let mut reading = match saved.transpose()? {
+        let key = format!("migrations/kurrent/{}", self.client.address);
+        let mut reading = match versioned::get(store, &key).await? {
             None => self.client.read_all(None).await?,
-            Some(progress) => self.resume(progress).await?,
+            Some((progress, _)) => self.resume(progress).await?,
         };
         let (mut pending, mut migrated) = (Pending::default(), Migrated::default());
         let mut progress = None;
@@ -70,14 +68,13 @@ impl Migration {
                 let id = values::id_of(recorded.id.as_ref())?;
                 progress =
                     Some(Progress { commit: recorded.commit, prepare: recorded.prepare, id });
-                pending.extend(convert(store, recorded).await?);
+                pending.extend(convert(recorded)?);
             }
             if (is_last || pending.is_full())
                 && let Some(progress) = progress.take()
             {
                 std::mem::take(&mut pending).store(store, &mut migrated).await?;
-                let write = CellWrite::set(&key, versioned::encode(&progress)?, CellGuard::Any);
-                cells.write(Durable, vec![write]).await?;
+                versioned::set(store, &key, &progress, CellGuard::Any).await?;
                 on_progress(migrated.added);
             }
             if is_last {
@@ -104,7 +101,7 @@ impl Migration {
 }
 
 /// The event with its version, unless it is the server's own.
-async fn convert(store: &Store, recorded: wire::Recorded) -> Result<Option<(NewEvent, u64)>> {
+fn convert(recorded: wire::Recorded) -> Result<Option<(NewEvent, u64)>> {
     let wire::Recorded { id, stream, revision, properties, metadata, data, .. } = recorded;
     let stream = String::from_utf8_lossy(&stream.unwrap_or_default().name).into_owned();
     let owner = owner_of(&stream).filter(|_| stream.starts_with(METADATA));
@@ -122,10 +119,8 @@ async fn convert(store: &Store, recorded: wire::Recorded) -> Result<Option<(NewE
         let tombstone = NewEvent { stream: state::tombstone(&stream).stream, ..event };
         return Ok(owner.is_none().then_some((tombstone, 1)));
     }
-    if let Some(owner) = owner {
-        let metadata = Metadata::parse(event.data.as_bytes()).unwrap_or_default();
-        acl::check_metadata(store, owner, &metadata).await?;
-        acl::mark(&metadata, &mut event);
+    if owner.is_some() {
+        acl::mark(&Metadata::parse(event.data.as_bytes()).unwrap_or_default(), &mut event);
     }
     event.check().map_err(|cause| at_fault(cause.to_string()))?;
     Ok(Some((event, revision.saturating_add(1))))

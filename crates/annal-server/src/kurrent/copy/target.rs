@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use annal::{Append, Error, NewEvent, Query, Result, Store, Uuid};
 
 use super::Migrated;
-use crate::kurrent::state::{self, PLACEHOLDER};
+use crate::kurrent::{
+    acl::Notice,
+    state::{self, PLACEHOLDER},
+};
 
 const APPEND_EVENTS: usize = 10_000;
 const APPEND_BYTES: usize = 8 << 20;
@@ -31,6 +34,13 @@ impl Pending {
 
     /// Stores those that the store lacks, with a placeholder for each revision that the source does.
     pub async fn store(self, store: &Store, migrated: &mut Migrated) -> Result<()> {
+        match Notice::of(self.events.iter().map(|(event, _)| event)) {
+            Some(notice) => Box::pin(notice.guard(store, self.write(store, migrated))).await,
+            None => self.write(store, migrated).await,
+        }
+    }
+
+    async fn write(self, store: &Store, migrated: &mut Migrated) -> Result<()> {
         let mut streams = HashMap::<_, Vec<_>>::new();
         for (event, version) in &self.events {
             streams.entry(&event.stream).or_default().push((*version, event.id));

@@ -87,7 +87,14 @@ impl Write {
     }
 
     pub async fn commit(&mut self, caller: &Caller) -> Outcome<Result<Written, Violations>> {
-        self.admit(caller).await?;
+        self.admit(caller)?;
+        match acl::Notice::of(&self.events) {
+            Some(notice) => Box::pin(notice.guard(&caller.service.store, self.store(caller))).await,
+            None => self.store(caller).await,
+        }
+    }
+
+    async fn store(&self, caller: &Caller) -> Outcome<Result<Written, Violations>> {
         let (store, last_changes) = (&caller.service.store, &caller.service.last_changes.0);
         let mut knows_an_id = repeats_an_id(&self.events);
         // What new metadata does depends on the old, which is therefore always read.
@@ -134,14 +141,11 @@ impl Write {
     }
 
     /// Refuses what the caller may not write, before anything is said of any stream.
-    async fn admit(&mut self, caller: &Caller) -> Outcome<()> {
+    fn admit(&mut self, caller: &Caller) -> Outcome<()> {
         limits::check("checks", self.checks.len(), limits::APPEND_EVENTS / 4, "streams")?;
         self.checks.iter().try_for_each(|check| check_writable(caller, &check.stream))?;
         for event in self.events.iter_mut().filter(|event| is_system(&event.stream)) {
-            let metadata = Metadata::parse(event.data.as_bytes())?;
-            let stream = owner_of(&event.stream).unwrap_or_default();
-            Box::pin(acl::check_metadata(&caller.service.store, stream, &metadata)).await?;
-            acl::mark(&metadata, event);
+            acl::mark(&Metadata::parse(event.data.as_bytes())?, event);
         }
         Ok(())
     }
