@@ -68,6 +68,36 @@ class Groups(Served):
             held, second = next(first), self.join("b")
         self.assertEqual(next(second).id, held.id)
 
+    def test_a_consumer_that_leaves_uses_up_no_attempt(self):
+        self.create(max_retry_count=0, message_timeout=3600)
+        self.append("a", event())
+        for _ in range(3):
+            with self.client.read_subscription_to_stream("workers", "a", timeout=PATIENCE) as one:
+                self.assertEqual(next(one).retry_count, 0)
+        self.assertEqual(self.info().parked_message_count, 0)
+
+    def test_a_late_ack_counts_though_another_consumer_has_the_event(self):
+        self.create(message_timeout=1, max_retry_count=1000, consumer_strategy="RoundRobin")
+        slow, other = self.join(), self.join()
+        self.append("a", event())
+        late = next(slow)
+        self.assertEqual(next(other).id, late.id)
+        slow.ack(late)
+        until(lambda: self.info().last_checkpointed_event_position == "0")
+
+    def test_a_late_ack_counts_while_the_event_waits_in_line(self):
+        self.create(message_timeout=2, max_retry_count=1000, consumer_strategy="RoundRobin")
+        slow = self.join(event_buffer_size=1)
+        with self.client.read_subscription_to_stream("workers", "a", timeout=PATIENCE) as other:
+            self.append("a", event())
+            late = next(slow)
+            next(other)
+            self.append("a", event())
+            next(slow)
+        until(lambda: len(self.info().connections) == 1)
+        slow.ack(late)
+        until(lambda: self.info().last_checkpointed_event_position == "0")
+
     def test_an_update_drops_consumers_and_parks_nothing(self):
         self.create(max_retry_count=0, max_subscriber_count=1)
         self.append("a", event())

@@ -7,7 +7,6 @@ use crate::{Caller, Outcome};
 
 /// A piece ends with the event that takes it past this.
 const PIECE_BYTES: usize = 64 << 10;
-const PIECE_EVENTS: u64 = 256;
 
 /// Which events a [`Feed`] gives.
 #[derive(Clone, Debug)]
@@ -78,6 +77,8 @@ impl Caller {
 }
 
 impl Feed {
+    pub const PIECE_EVENTS: u64 = 256;
+
     fn new(
         caller: &Caller,
         span: Span,
@@ -90,7 +91,7 @@ impl Feed {
             rest: span,
             head,
             history: Checkpoint::START,
-            piece_events: PIECE_EVENTS,
+            piece_events: Self::PIECE_EVENTS,
             follows: subscription.is_some(),
             _place: subscription,
             reader: None,
@@ -103,9 +104,14 @@ impl Feed {
         self.head
     }
 
-    /// Makes the first piece no larger than a reader needs who may stop after `count` events.
-    pub(crate) fn expecting(self, count: u64) -> Self {
-        Self { piece_events: count.clamp(1, PIECE_EVENTS), ..self }
+    /// What it has yet to give, which may be narrowed between two pieces.
+    pub fn rest(&mut self) -> &mut Span {
+        &mut self.rest
+    }
+
+    /// Makes the next piece no larger than a reader needs who may stop after `count` events.
+    pub fn expect(&mut self, count: u64) {
+        self.piece_events = count.clamp(1, Self::PIECE_EVENTS);
     }
 
     /// Has a feed that has ended go on as a subscription, which its caller counts as one.
@@ -156,7 +162,7 @@ impl Feed {
         self.rest.limit -= count as u64;
         self.piece_events = match piece.size_bytes() >= PIECE_BYTES {
             true => count as u64,
-            false => (self.piece_events * 2).min(PIECE_EVENTS),
+            false => (self.piece_events * 2).min(Self::PIECE_EVENTS),
         };
         self.reader = None;
         Ok(Some(piece))

@@ -11,7 +11,7 @@ use crate::{
     Limits, Options, Outcome, Rejection,
     access::Gatekeeper,
     groups::Groups,
-    kurrent::{Hosts, LastChanges, Milestones},
+    kurrent::{Hosts, KnownBeginnings, LastChanges},
     metrics::Metrics,
 };
 
@@ -29,7 +29,7 @@ pub(crate) struct Service {
     pub groups: Groups,
     pub hosts: Hosts,
     pub last_changes: LastChanges,
-    pub milestones: Milestones,
+    pub beginnings: KnownBeginnings,
     pub stopping: CancellationToken,
     pub connections: Quota,
     pub requests: Quota,
@@ -50,7 +50,7 @@ impl Service {
             groups: Groups::new(store.clone()),
             hosts: Hosts::default(),
             last_changes: LastChanges::default(),
-            milestones: Milestones::default(),
+            beginnings: KnownBeginnings::default(),
             store,
             signing_key,
             metrics: Metrics::new().map_err(Error::unavailable)?,

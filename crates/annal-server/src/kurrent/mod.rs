@@ -3,11 +3,11 @@
 mod acl;
 mod append;
 mod batch;
+mod beginnings;
 mod copy;
 mod discovery;
 mod filter;
 mod grpc;
-mod milestones;
 mod persistent;
 mod rationed;
 mod read;
@@ -26,8 +26,8 @@ mod wire {
 }
 
 pub(crate) use self::{
-    acl::check_token, milestones::Milestones, persistent::Hosts, state::owner_of, status::Status,
-    write::LastChanges,
+    acl::check_token, beginnings::KnownBeginnings, persistent::Hosts, state::owner_of,
+    status::Status, write::LastChanges,
 };
 pub use self::{
     copy::{Migrated, Migration},

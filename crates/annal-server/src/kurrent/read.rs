@@ -7,6 +7,7 @@ use axum::{body::Body, response::Response};
 
 use super::{
     Answer, Status,
+    beginnings::Beginnings,
     filter::{Filter, Wanted},
     grpc::{self, Outbound},
     render::Renderer,
@@ -17,7 +18,7 @@ use super::{
     values::{self, END},
     wire::{self, ReadReply},
 };
-use crate::{Caller, Need, Right, Route, Span};
+use crate::{Caller, Feed, Need, Right, Route, Span};
 
 const BACKWARDS: i32 = 1;
 /// How many events a filter's window is, unless the client says.
@@ -116,6 +117,14 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
+    /// The next piece of a feed that does not wait for new events.
+    pub async fn fetch(&self, feed: &mut Feed) -> Answer<Option<Batch>> {
+        if self.renderer.source == Source::Streams {
+            Beginnings::guide(&self.renderer.caller, feed).await?;
+        }
+        Ok(feed.next().await?)
+    }
+
     pub async fn prepare(&mut self, piece: &Batch) -> Answer<()> {
         // An embedded store's reads never wait, so a long search would keep its thread.
         tokio::task::coop::consume_budget().await;
@@ -186,10 +195,11 @@ async fn read(
         let first_revision = Some(cursor.view.hidden);
         outbound.push(&ReadReply { first_revision, ..ReadReply::default() }).await?;
     }
-    let mut feed = caller.feed(cursor.span(origin).await?).await?.expecting(limit);
+    let mut feed = caller.feed(cursor.span(origin).await?).await?;
+    feed.expect(limit);
     let mut sent = 0;
     while sent < limit
-        && let Some(piece) = feed.next().await?
+        && let Some(piece) = cursor.fetch(&mut feed).await?
     {
         cursor.prepare(&piece).await?;
         for event in piece.iter() {

@@ -4,7 +4,7 @@ use annal::{Event, Query, TermKind, TermList};
 use annal_core::is_system;
 
 use super::{
-    milestones,
+    beginnings::Beginnings,
     state::{self, owner_of},
 };
 use crate::{Caller, Outcome};
@@ -93,7 +93,7 @@ impl Source {
         let (kind, name) = match self {
             Self::All => return Ok(store.head().await?.position),
             Self::Stream(stream) => return Ok(state::version(store, stream).await?),
-            Self::Streams => return Ok(milestones::find(caller, u64::MAX, u64::MAX).await?.count),
+            Self::Streams => return Ok(Beginnings::of(caller).await?.rank(u64::MAX)),
             Self::Category(name) => (TermKind::Category, name),
             Self::Type(name) => (TermKind::Type, name),
         };
@@ -103,9 +103,6 @@ impl Source {
 
     /// Where its `nth` event is or, if it has fewer, its last.
     pub async fn seek(&self, caller: &Caller, nth: u64) -> Outcome<Landmark> {
-        if *self == Self::Streams {
-            return milestones::find(caller, u64::MAX, nth).await;
-        }
         let count = if nth == 0 { 0 } else { nth.min(self.count(caller).await?) };
         Ok(Landmark { position: self.position_of(caller, count).await?, count })
     }
@@ -113,6 +110,10 @@ impl Source {
     async fn position_of(&self, caller: &Caller, nth: u64) -> Outcome<u64> {
         if nth == 0 {
             return Ok(0);
+        }
+        if *self == Self::Streams {
+            let known = Beginnings::of(caller).await?;
+            return Ok(known.positions.get(nth as usize - 1).copied().unwrap_or(0));
         }
         let found =
             caller.read(self.query(caller)?)?.encrypted().from_match(nth).limit(1).next().await?;
@@ -126,6 +127,9 @@ impl Source {
         position: u64,
         near: Option<Landmark>,
     ) -> Outcome<u64> {
+        if *self == Self::Streams {
+            return Ok(Beginnings::of(caller).await?.rank(position));
+        }
         if let Some(near) = near {
             let (low, high) = (near.position.min(position), near.position.max(position));
             let between = self.count_between(caller, low, high + 1).await?;
@@ -133,9 +137,6 @@ impl Source {
                 true => near.count + between,
                 false => near.count.saturating_sub(between),
             });
-        }
-        if *self == Self::Streams {
-            return Ok(milestones::find(caller, position, u64::MAX).await?.count);
         }
         let (mut low, mut high) = (0, self.count(caller).await?);
         while low < high {
@@ -152,7 +153,7 @@ impl Source {
         let reader = caller.read(self.query(caller)?)?.encrypted();
         let (mut reader, mut count) = (reader.after(after).before(before), 0);
         while let Some(batch) = reader.next().await? {
-            count += batch.iter().filter(|event| self.counts(*event)).count() as u64;
+            count += batch.len() as u64;
             tokio::task::yield_now().await;
         }
         Ok(count)

@@ -78,7 +78,7 @@ impl Subscription {
         let caller = self.cursor.renderer.caller.clone();
         self.send(ReadReply { confirmation: confirmation(), ..ReadReply::default() }).await?;
         let mut feed = caller.feed(span).await?;
-        while let Some(piece) = feed.next().await? {
+        while let Some(piece) = self.cursor.fetch(&mut feed).await? {
             self.pass(&piece).await?;
         }
         self.position = self.position.max(feed.head().position);

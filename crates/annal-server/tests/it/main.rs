@@ -27,3 +27,4 @@ mod rights;
 mod stalls;
 mod subscriptions;
 mod support;
+mod watched;

@@ -4,12 +4,7 @@ use annal::{Delivery, Mark, limits};
 use axum::{body::Body, http::HeaderMap, response::Response};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{
-    Found,
-    definition::Name,
-    host::{Message, Verdict},
-    members::Member,
-};
+use super::{Found, host::Message, members::Member, name::Name, outstanding::Verdict};
 use crate::{
     Caller,
     kurrent::{

@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
-use annal::{Error, Group, Query, Reactor, Result, Start, Store, limits};
-use annal_core::{CellGuard, CellWrite, Durability::Durable};
+use annal::{Group, Query, Reactor, Result, Start, Store};
+use annal_core::CellGuard;
 use serde::{Deserialize, Serialize};
 
+use super::name::{Name, source_of};
 use crate::{
     kurrent::{
         Answer, Status,
         filter::Wanted,
         read::{self, Origin},
         source::{ALL, Source},
-        status::Code,
-        values::{self, END},
+        values::END,
         wire,
     },
     versioned,
@@ -27,54 +27,6 @@ const TICKS_PER_MILLISECOND: i64 = 10_000;
 const LEAST_TIMEOUT: Duration = Duration::from_secs(1);
 /// Stands for a time-out of 0, which means none.
 const NO_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Name {
-    stream: String,
-    pub group: String,
-}
-
-impl Name {
-    pub fn new(source: &Source, group: String) -> Result<Self> {
-        limits::check_name("group", &group).map(|()| Self { stream: source.name(), group })
-    }
-
-    /// From a request, in which no stream means `$all`.
-    pub fn of(stream: Option<wire::StreamName>, group: String) -> Result<Self> {
-        Self::new(&source_of(stream)?, group)
-    }
-
-    pub fn source(&self) -> Source {
-        if self.stream == ALL { Source::All } else { Source::named(&self.stream) }
-    }
-
-    /// Its name among Annal's consumers.
-    pub fn consumer(&self) -> String {
-        format!("{}::{}", self.stream, self.group)
-    }
-
-    pub fn fails(&self, code: Code, exception: &str, message: &str) -> Status {
-        let Self { stream, group } = self;
-        Status::new(code, format!("{message}: group {group} on stream {stream}"))
-            .exception(exception)
-            .with("stream-name", stream)
-            .with("group-name", group)
-    }
-
-    pub fn missing(&self) -> Status {
-        let exception = "persistent-subscription-does-not-exist";
-        self.fails(Code::NotFound, exception, "The subscription does not exist")
-    }
-
-    fn unusable(&self, reason: &str) -> Status {
-        self.fails(Code::Internal, "persistent-subscription-failed", reason).with("reason", reason)
-    }
-}
-
-pub(super) fn source_of(stream: Option<wire::StreamName>) -> Result<Source> {
-    let name = stream.map(|stream| values::name_of(Some(stream))).transpose()?;
-    Ok(name.filter(|name| name != ALL).map_or(Source::All, |name| Source::named(&name)))
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Strategy {
@@ -97,6 +49,9 @@ pub(super) struct Definition {
     retries: i32,
     timeout_ms: i32,
     tuning: Tuning,
+    /// Its deletion has begun. This stays until its group is gone, so that the rest can be done later.
+    #[serde(default)]
+    pub is_deleted: bool,
 }
 
 /// Settings that are kept for clients to read back. A group paces and saves itself.
@@ -142,6 +97,7 @@ impl Definition {
             origin,
             filter: filter.map(Wanted::of).transpose()?,
             passed: 0,
+            is_deleted: false,
             resolves_links: given.resolve_links,
             strategy,
             max_consumers: given.consumers,
@@ -214,25 +170,21 @@ impl Definition {
 
     /// The definition with its cell's revision.
     pub async fn load(store: &Store, name: &Name) -> Result<Option<(Self, u64)>> {
-        let cell = store.backend().cells().get(Durable, &key(name)).await?;
-        let found =
-            cell.map(|cell| Ok::<(Self, _), Error>((versioned::decode(&cell)?, cell.revision)));
-        Ok(found.transpose()?.filter(|(found, _)| found.name == *name))
+        let found = versioned::get::<Self>(store, &key(name)).await?;
+        Ok(found.filter(|(found, _)| found.name == *name))
     }
 
     pub async fn all(store: &Store) -> Result<Vec<Self>> {
-        let cells = store.backend().cells().list(Durable, CELLS, "", 2 * GROUPS).await?;
-        cells.iter().map(versioned::decode).collect()
+        let all = versioned::list::<Self>(store, CELLS).await?.into_iter();
+        Ok(all.map(|(_, definition)| definition).filter(|it| !it.is_deleted).collect())
     }
 
     pub async fn save(&self, store: &Store, guard: CellGuard) -> Result<()> {
-        let write = CellWrite::set(key(&self.name), versioned::encode(self)?, guard);
-        store.backend().cells().write(Durable, vec![write]).await.map(drop)
+        versioned::set(store, &key(&self.name), self, guard).await
     }
 
-    pub async fn delete(&self, store: &Store) -> Result<()> {
-        let write = CellWrite::delete(key(&self.name), CellGuard::Any);
-        store.backend().cells().write(Durable, vec![write]).await.map(drop)
+    pub async fn delete(&self, store: &Store, guard: CellGuard) -> Result<()> {
+        versioned::delete(store, &key(&self.name), guard).await
     }
 }
 

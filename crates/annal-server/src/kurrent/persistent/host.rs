@@ -1,27 +1,19 @@
 //! The task that runs a group while it has consumers on this server.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::Duration,
-};
+use std::time::Duration;
 
-use annal::{Group, Job, Offer, Result, Start, Store, Uuid};
-use futures_util::{
-    FutureExt, StreamExt,
-    future::{BoxFuture, join_all},
-    stream::FuturesUnordered,
-};
+use annal::{Event, Group, Offer, Store, Uuid};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::{
-    sync::{Mutex, MutexGuard, mpsc, oneshot},
-    task::JoinHandle,
+    sync::{mpsc, oneshot},
     time::{Instant, MissedTickBehavior, interval},
 };
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    Found,
-    definition::{Definition, Name},
+    definition::Definition,
     members::{Member, Members},
+    outstanding::{Attempt, Outstanding, Verdict, give_back},
 };
 use crate::{
     groups::stop_unanswered,
@@ -31,17 +23,9 @@ use crate::{
 
 /// How soon a change that another server made is noticed.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// How long a group outlasts its last consumer, so that one that crashes over an event and comes
-/// back finds its retries counted. Consumers on other servers wait this long to take over.
+/// How long a group outlasts its last consumer, so that one that comes back finds its retries
+/// counted. Consumers on other servers wait this long to take over.
 const LINGER_TIME: Duration = Duration::from_secs(15);
-const INBOX_MESSAGES: usize = 64;
-
-#[derive(Clone)]
-pub(super) enum Verdict {
-    Handled,
-    Retry(String),
-    Park(String),
-}
 
 pub(super) enum Message {
     /// The answer is whether the group had room.
@@ -54,107 +38,44 @@ pub(super) enum Message {
     Describe(oneshot::Sender<Vec<wire::ConsumerInfo>>),
 }
 
-/// The groups that run here. Whoever makes, changes or joins one holds the lock.
-#[derive(Default)]
-pub(crate) struct Hosts(Mutex<Running>);
-
-#[derive(Default)]
-pub(crate) struct Running(HashMap<String, Handle>);
-
-struct Handle {
-    inbox: mpsc::Sender<Message>,
-    revision: u64,
-    task: JoinHandle<()>,
-    stop: DropGuard,
-}
-
-impl Handle {
-    async fn stop(self) {
-        drop(self.stop);
-        _ = self.task.await;
-    }
-}
-
-impl Hosts {
-    pub async fn lock(&self) -> MutexGuard<'_, Running> {
-        self.0.lock().await
-    }
-
-    pub(super) async fn consumers(&self, name: &Name) -> Vec<wire::ConsumerInfo> {
-        let inbox = self.lock().await.0.get(&name.consumer()).map(|handle| handle.inbox.clone());
-        let (answer, answered) = oneshot::channel();
-        let Some(inbox) = inbox else { return Vec::new() };
-        _ = inbox.send(Message::Describe(answer)).await;
-        answered.await.unwrap_or_default()
-    }
-}
-
-impl Running {
-    /// Where to reach the group's task, which is started if need be.
-    pub(super) async fn inbox(
-        &mut self,
-        service: &Service,
-        found: &Found,
-    ) -> Result<mpsc::Sender<Message>> {
-        let Found { definition, revision, status } = found;
-        let is_current = |it: &&Handle| it.revision == *revision && !it.inbox.is_closed();
-        if let Some(handle) = self.0.get(&status.name).filter(is_current) {
-            return Ok(handle.inbox.clone());
-        }
-        self.stop(&definition.name).await;
-        self.0.retain(|_, handle| !handle.task.is_finished());
-        let group = definition.start(&service.store, status.query.clone(), Start::Now).await?;
-        let ((inbox, messages), stop) = (mpsc::channel(INBOX_MESSAGES), CancellationToken::new());
-        let host = Host {
-            store: service.store.clone(),
-            stopping: service.stopping.clone(),
-            definition: definition.clone(),
-            revision: *revision,
-            members: Members { strategy: definition.strategy, all: Vec::new(), next: 0 },
-            jobs: BTreeMap::new(),
-            handed_out: 0,
-            attended_at: Instant::now(),
-        };
-        let task = tokio::spawn(host.run(group, messages, stop.clone()));
-        let handle =
-            Handle { inbox: inbox.clone(), revision: *revision, task, stop: stop.drop_guard() };
-        self.0.insert(status.name.clone(), handle);
-        Ok(inbox)
-    }
-
-    pub(super) async fn stop(&mut self, name: &Name) {
-        if let Some(handle) = self.0.remove(&name.consumer()) {
-            handle.stop().await;
-        }
-    }
-
-    pub async fn stop_all(&mut self) {
-        join_all(self.0.drain().map(|(_, handle)| handle.stop())).await;
-    }
-}
-
-/// A member, the id that it answers with, and a serial number, since ids may repeat.
-type Key = (u64, Uuid, u64);
-
 enum Ending {
-    Attempt(Key),
+    Attempt(Attempt),
     Membership(u64),
 }
 
-struct Host {
+/// Who gets an event.
+enum Taker {
+    /// The member with this index.
+    Member(usize),
+    /// It was acknowledged while it waited in line.
+    Nobody,
+}
+
+pub(super) struct Host {
     store: Store,
     stopping: CancellationToken,
     definition: Definition,
     revision: u64,
     members: Members,
-    jobs: BTreeMap<Key, Job>,
-    handed_out: u64,
+    outstanding: Outstanding,
     /// When it last had a consumer.
     attended_at: Instant,
 }
 
 impl Host {
-    async fn run(
+    pub fn new(service: &Service, definition: Definition, revision: u64) -> Self {
+        Self {
+            store: service.store.clone(),
+            stopping: service.stopping.clone(),
+            members: Members { strategy: definition.strategy, all: Vec::new(), next: 0 },
+            definition,
+            revision,
+            outstanding: Outstanding::default(),
+            attended_at: Instant::now(),
+        }
+    }
+
+    pub async fn run(
         mut self,
         group: Group,
         mut inbox: mpsc::Receiver<Message>,
@@ -164,6 +85,7 @@ impl Host {
         let mut checks = interval(CHECK_INTERVAL);
         checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            let can_take = self.members.have_room() || self.outstanding.has_late_acks();
             // In this order, a consumer's last answers count before its leaving does.
             tokio::select! {
                 biased;
@@ -171,9 +93,9 @@ impl Host {
                 _ = checks.tick() => if !self.is_wanted().await { break },
                 Some(message) = inbox.recv() => endings.extend(self.receive(message)),
                 Some(ending) = endings.next() => self.end(ending),
-                offer = group.offer(|event| self.members.choose(event)), if self.members.have_room() => {
-                    let Some((index, offer)) = offer else { break };
-                    endings.extend(self.hand_out(index, offer).await);
+                offer = group.offer(|event| self.choose(event)), if can_take => {
+                    let Some((taker, offer)) = offer else { break };
+                    endings.extend(self.hand_out(taker, offer).await);
                 }
             }
         }
@@ -186,7 +108,7 @@ impl Host {
         }
         drop(endings);
         self.members.all.clear();
-        stop_unanswered(&group, || self.jobs.clear()).await;
+        stop_unanswered(&group, || self.outstanding = Outstanding::default()).await;
     }
 
     async fn is_wanted(&mut self) -> bool {
@@ -212,16 +134,7 @@ impl Host {
                 );
             }
             Message::Settle { member, ids, verdict } => {
-                for id in ids {
-                    let mut held =
-                        self.jobs.extract_if((member, id, 0)..=(member, id, u64::MAX), |_, _| true);
-                    match (held.next(), &verdict) {
-                        (None, _) => {}
-                        (Some((_, job)), Verdict::Handled) => _ = job.ack(),
-                        (Some((_, job)), Verdict::Retry(cause)) => job.retry(cause.as_str()),
-                        (Some((_, job)), Verdict::Park(cause)) => job.park(cause.as_str()),
-                    }
-                }
+                ids.into_iter().for_each(|id| self.outstanding.settle(member, id, &verdict));
             }
             Message::Describe(answer) => {
                 _ = answer.send(self.members.all.iter().map(|it| it.info.clone()).collect());
@@ -230,38 +143,48 @@ impl Host {
         None
     }
 
-    async fn hand_out(&mut self, index: usize, offer: Offer) -> Option<BoxFuture<'static, Ending>> {
-        let (job, member) = (offer.take().await?, self.members.all.get_mut(index)?);
-        member.outbox.try_send((*job).clone()).ok()?;
+    fn choose(&self, event: Event<'_>) -> Option<Taker> {
+        match self.outstanding.was_handled(event) {
+            true => Some(Taker::Nobody),
+            false => self.members.choose(event).map(Taker::Member),
+        }
+    }
+
+    async fn hand_out(&mut self, taker: Taker, offer: Offer) -> Option<BoxFuture<'static, Ending>> {
+        let job = offer.take().await?;
+        let Taker::Member(index) = taker else {
+            self.outstanding.close(job);
+            return None;
+        };
+        let member = self.members.all.get_mut(index)?;
+        if member.outbox.try_send((*job).clone()).is_err() {
+            give_back(job);
+            return None;
+        }
         member.info.free_slots -= 1;
         member.info.in_flight += 1;
         member.info.delivered += 1;
-        self.handed_out += 1;
-        let key = (
-            member.id,
-            render::id_in(&self.definition.name.source(), job.event()),
-            self.handed_out,
-        );
-        let ending = job.ended().map(move |()| Ending::Attempt(key)).boxed();
-        self.jobs.insert(key, job);
         self.members.next = index + 1;
-        Some(ending)
+        let (id, ended) = (render::id_in(&self.definition.name.source(), job.event()), job.ended());
+        let attempt = self.outstanding.lend(member.id, id, job);
+        Some(ended.map(move |()| Ending::Attempt(attempt)).boxed())
     }
 
     fn end(&mut self, ending: Ending) {
         match ending {
-            Ending::Attempt(key) => {
-                self.jobs.remove(&key);
-                if let Some(member) = self.members.all.iter_mut().find(|it| it.id == key.0) {
+            Ending::Attempt(attempt) => {
+                self.outstanding.end(attempt);
+                let mut members = self.members.all.iter_mut();
+                if let Some(member) = members.find(|it| it.id == attempt.member) {
                     member.info.free_slots += 1;
                     member.info.in_flight -= 1;
                 }
             }
             Ending::Membership(id) => {
                 self.members.all.retain(|member| member.id != id);
-                // Those that the server sent away keep theirs until it costs no attempt.
+                // Those that the server sent away keep theirs, so that a stop shows as no failure.
                 if !self.stopping.is_cancelled() {
-                    self.jobs.retain(|(member, ..), _| *member != id);
+                    self.outstanding.recall(id);
                 }
             }
         }

@@ -17,7 +17,7 @@ pub(super) struct Member {
 impl Member {
     /// A time-out frees a slot, but the event may still wait in the outbox of a stalled consumer.
     fn has_room(&self) -> bool {
-        self.info.free_slots > 0 && self.outbox.capacity() > 0
+        self.info.free_slots > 0 && self.outbox.capacity() > 0 && !self.outbox.is_closed()
     }
 }
 

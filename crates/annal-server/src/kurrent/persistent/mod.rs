@@ -4,17 +4,24 @@
 mod consume;
 mod definition;
 mod host;
+mod hosts;
+mod info;
 mod members;
+mod name;
+mod outstanding;
 
 use std::time::Duration;
 
-use annal::{ConsumerState, ConsumerStatus, Error, Problem, Start, limits};
+use annal::{Conflict, ConsumerKind, ConsumerStatus, Error, Problem, Start, limits};
 use annal_core::CellGuard;
 use axum::{body::Body, response::Response};
 use tokio::time::{Instant, sleep};
 
-use self::definition::{Definition, GROUPS, Name, source_of};
-pub(crate) use self::host::Hosts;
+pub(crate) use self::hosts::Hosts;
+use self::{
+    definition::{Definition, GROUPS},
+    name::Name,
+};
 use super::{
     Answer, Status, grpc, read::past_the_end, source::Source, status::Code, values::END, wire,
 };
@@ -41,8 +48,8 @@ pub(super) fn routes() -> Vec<Route> {
         route!("ReplayParked", Need::Right(Right::Admin), replay),
         route!("RestartSubsystem", Need::Unlimited(Right::Admin), restart),
         route!("Read", Need::Right(Right::Consume), consume::handle),
-        route!("GetInfo", Need::Right(Right::Read), info),
-        route!("List", Need::Right(Right::Read), list),
+        route!("GetInfo", Need::Right(Right::Read), info::one),
+        route!("List", Need::Right(Right::Read), info::list),
     ]
 }
 
@@ -56,8 +63,9 @@ struct Found {
 impl Found {
     async fn load(caller: &Caller, name: &Name) -> Answer<Self> {
         name.source().query(caller)?;
+        let stored = Definition::load(&caller.service.store, name).await?;
         let (definition, revision) =
-            Definition::load(&caller.service.store, name).await?.ok_or_else(|| name.missing())?;
+            stored.filter(|(it, _)| !it.is_deleted).ok_or_else(|| name.missing())?;
         let status = status_of(caller, name).await?.ok_or_else(|| name.missing())?;
         caller.grant().check_covers(&status.query)?;
         Ok(Self { definition, revision, status })
@@ -100,6 +108,7 @@ async fn create(caller: Caller, body: Body) -> Answer<Response> {
         if let Some(filter) = definition.filter.clone() {
             filter.compile().await?;
         }
+        finish_deletion(&caller, &definition.name).await?;
         let _turn = caller.service.hosts.lock().await;
         if status_of(&caller, &definition.name).await?.is_some() {
             let (exception, message) =
@@ -111,7 +120,10 @@ async fn create(caller: Caller, body: Body) -> Answer<Response> {
         definition.save(store, CellGuard::Any).await?;
         match definition.start(store, query, start).await {
             Ok(group) => group.shutdown().await,
-            Err(error) => return Err(definition.delete(store).await.err().unwrap_or(error).into()),
+            Err(error) => {
+                definition.delete(store, CellGuard::Any).await?;
+                return Err(error.into());
+            }
         }
         Ok(())
     })
@@ -135,25 +147,51 @@ async fn delete(caller: Caller, body: Body) -> Answer<Response> {
     let options = request.options.ok_or_else(|| Status::missing("options"))?;
     let name = Name::of(options.stream, options.group)?;
     to_the_end(async move {
-        let (store, mut hosts) = (&caller.service.store, caller.service.hosts.lock().await);
-        let Found { definition, .. } = Found::load(&caller, &name).await?;
+        if finish_deletion(&caller, &name).await? {
+            return Ok(());
+        }
+        let mut hosts = caller.service.hosts.lock().await;
+        let Found { mut definition, revision, .. } = Found::load(&caller, &name).await?;
         // First, because that is how other servers learn to stop it.
-        definition.delete(store).await?;
+        definition.is_deleted = true;
+        definition.save(&caller.service.store, CellGuard::Revision(revision)).await?;
         hosts.stop(&name).await;
         drop(hosts);
-        let due = Instant::now() + REMOVAL_TIME;
-        loop {
-            match store.consumers().remove(&name.consumer()).await {
-                Ok(()) | Err(Error::Invalid { problem: Problem::NotFound, .. }) => return Ok(()),
-                Err(_) if Instant::now() < due => sleep(REMOVAL_INTERVAL).await,
-                Err(error) => {
-                    definition.save(store, CellGuard::Absent).await?;
-                    return Err(error.into());
-                }
-            }
-        }
+        finish_deletion(&caller, &name).await.map(drop)
     })
     .await
+}
+
+/// Removes what is left of a subscription whose deletion has begun, and says whether there was one.
+async fn finish_deletion(caller: &Caller, name: &Name) -> Answer<bool> {
+    name.source().query(caller)?;
+    let (store, due) = (&caller.service.store, Instant::now() + REMOVAL_TIME);
+    loop {
+        // Each time anew, since another call may have finished it and used the name again.
+        let turn = caller.service.hosts.lock().await;
+        let stored = Definition::load(store, name).await?;
+        let Some((definition, revision)) = stored.filter(|(it, _)| it.is_deleted) else {
+            return Ok(false);
+        };
+        let removed = match status_of(caller, name).await? {
+            Some(status) if status.kind == ConsumerKind::Group => {
+                caller.grant().check_covers(&status.query)?;
+                store.consumers().remove(&status.name).await
+            }
+            _ => Ok(()),
+        };
+        match removed {
+            Ok(()) | Err(Error::Invalid { problem: Problem::NotFound, .. }) => {
+                return match definition.delete(store, CellGuard::Revision(revision)).await {
+                    Ok(()) | Err(Error::Conflict(Conflict::Cell { .. })) => Ok(true),
+                    Err(error) => Err(error.into()),
+                };
+            }
+            Err(error) if Instant::now() >= due => return Err(error.into()),
+            Err(_) => drop(turn),
+        }
+        sleep(REMOVAL_INTERVAL).await;
+    }
 }
 
 async fn replay(caller: Caller, body: Body) -> Answer<Response> {
@@ -178,63 +216,4 @@ async fn restart(caller: Caller, body: Body) -> Answer<Response> {
     grpc::receive::<wire::Empty>(&caller, body).await?;
     caller.service.hosts.lock().await.stop_all().await;
     done()
-}
-
-async fn info(caller: Caller, body: Body) -> Answer<Response> {
-    let request: wire::InfoRequest = grpc::receive(&caller, body).await?;
-    let options = request.options.ok_or_else(|| Status::missing("options"))?;
-    let found = Found::load(&caller, &Name::of(options.stream, options.group)?).await?;
-    grpc::reply(&wire::InfoReply {
-        info: Some(describe(&caller, &found.definition, &found.status).await?),
-    })
-}
-
-async fn list(caller: Caller, body: Body) -> Answer<Response> {
-    let request: wire::ListRequest = grpc::receive(&caller, body).await?;
-    let wanted = request.options.and_then(|options| options.source);
-    let wanted = wanted.map(|wanted| source_of(wanted.stream)).transpose()?;
-    let mut groups = Vec::new();
-    for definition in Definition::all(&caller.service.store).await? {
-        if wanted.as_ref().is_none_or(|wanted| *wanted == definition.name.source())
-            && let Some(status) = status_of(&caller, &definition.name).await?
-            && caller.grant().covers(&status.query)
-        {
-            groups.push(describe(&caller, &definition, &status).await?);
-        }
-    }
-    grpc::reply(&wire::ListReply { groups })
-}
-
-async fn describe(
-    caller: &Caller,
-    definition: &Definition,
-    status: &ConsumerStatus,
-) -> Answer<wire::GroupInfo> {
-    let source = definition.name.source();
-    let (handled, known) = match source {
-        Source::All => (status.position, source.count(caller).await?),
-        _ => (source.rank(caller, status.position, None).await?, source.count(caller).await?),
-    };
-    let place = |count: u64| match count.cast_signed() {
-        0 => String::new(),
-        position if source == Source::All => definition.place(position),
-        count => definition.place(count - 1),
-    };
-    let consumers = caller.service.hosts.consumers(&definition.name).await;
-    let in_flight = consumers.iter().map(|consumer| consumer.in_flight).sum();
-    let state = match status.state {
-        ConsumerState::Paused | ConsumerState::Failed => "NotReady",
-        _ => "Live",
-    };
-    Ok(wire::GroupInfo {
-        status: state.to_owned(),
-        checkpoint: place(handled),
-        last_known: place(known),
-        delivered: consumers.iter().map(|consumer| consumer.delivered).sum(),
-        in_flight,
-        outstanding: in_flight,
-        parked: status.parked.cast_signed(),
-        consumers,
-        ..definition.info()
-    })
 }
