@@ -20,6 +20,11 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// For an error that an argument is to blame for.
+    pub fn of_usage(error: Error) -> Self {
+        Self::Usage(error.to_string())
+    }
+
     /// For an error in writing to standard output.
     pub fn of_output(error: io::Error) -> Self {
         match error.kind() {

@@ -4,7 +4,10 @@ use std::ffi::OsStr;
 
 use annal::{Access, Query, QueryItem, Reader, Store};
 
-use crate::{failure::Outcome, time::Zone};
+use crate::{
+    failure::{Failure, Outcome},
+    time::Zone,
+};
 
 #[derive(clap::Args)]
 pub struct Filters {
@@ -74,8 +77,9 @@ impl Filters {
     /// Starts the read on the store at `location`.
     pub async fn open(self, location: &OsStr) -> Outcome<Reader> {
         let Self { stream, category, types, tags, subject, zone, system, .. } = self;
-        let bound =
-            |flag, text: Option<String>| text.map(|text| zone.bound(flag, &text)).transpose();
+        let bound = |flag, text: Option<String>| {
+            zone.bound(flag, text.as_deref()).map_err(Failure::of_usage)
+        };
         let recorded_by = bound("--recorded-by", self.recorded_by)?;
         let occurred_by = bound("--occurred-by", self.occurred_by)?;
         let item = QueryItem { stream, category, types, tags, subject };

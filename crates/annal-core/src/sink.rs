@@ -39,7 +39,8 @@ pub struct Claim {
 #[async_trait]
 pub trait Sink: Send + Sync + 'static {
     /// A short name that is the same in all processes that reach this database, and in no others.
-    fn identity(&self) -> &str;
+    /// If the database is replaced, the next [`Self::claim`] learns the new one.
+    fn identity(&self) -> String;
 
     /// Whatever of its own set-up calls for a rebuild when it changes.
     fn shape(&self) -> &str {
@@ -71,6 +72,12 @@ pub trait Sink: Send + Sync + 'static {
     /// that were mended for an erasure then answer only until a rebuild has replaced them.
     fn keeps_replaced_rows(&self) -> bool {
         false
+    }
+
+    /// Keeps other programs from a live generation that holds erased data and cannot be mended,
+    /// where the database allows it. A rebuild is on its way to replace it.
+    async fn withhold(&self, _projection: &str, _generation: u64) -> Result<()> {
+        Ok(())
     }
 
     /// Clears whatever traces of deleted generations are left, where the database allows it. If the

@@ -94,15 +94,14 @@ impl Append {
     }
 
     fn request(&self) -> Outcome<annal::Append> {
-        let occurred_at =
-            self.occurred_at.as_ref().map(|text| self.zone.instant("--occurred-at", text));
+        let occurred_at = self.zone.instant("--occurred-at", self.occurred_at.as_deref());
         let mut event = NewEvent {
             id: self.id,
             tags: self.tags.clone(),
             personal: self.personal.clone(),
             schema_version: self.schema_version,
             content_type: self.content_type.clone().into(),
-            occurred_at: occurred_at.transpose()?,
+            occurred_at: occurred_at.map_err(Failure::of_usage)?,
             ..NewEvent::new(&self.stream, self.event_type.clone(), "")
         };
         let data = if self.data == "-" { read_standard_input()? } else { self.data.clone().into() };

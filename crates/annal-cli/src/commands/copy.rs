@@ -2,10 +2,10 @@ use std::{path::PathBuf, pin::pin, time::Duration};
 
 use annal::{Access, Store, transfer::Transfer};
 use annal_server::kurrent::Migration;
-use tokio::signal::unix::{SignalKind, signal};
 
+use super::signal::stop_signal;
 use crate::{
-    failure::{Failure, Outcome},
+    failure::Outcome,
     output::{self, Output, Progress, Table},
     transfers::{print_transferred, progress_bar},
 };
@@ -75,16 +75,7 @@ impl Copy {
 }
 
 fn told_to_stop() -> Outcome<impl Future<Output = ()>> {
-    let listen = |kind| {
-        signal(kind).map_err(|cause| Failure::Failed(format!("cannot listen for signals: {cause}")))
-    };
-    let mut interrupt = listen(SignalKind::interrupt())?;
-    let mut terminate = listen(SignalKind::terminate())?;
+    let stop = stop_signal()?;
     output::say("caught up; to switch, stop the application and then interrupt this");
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
+    Ok(stop)
 }

@@ -2,7 +2,7 @@ use std::ffi::OsStr;
 
 use annal::Store;
 
-use super::serve::stop_signal;
+use super::signal::stop_signal;
 use crate::{
     connectors::InboxSettings,
     failure::{Failure, Outcome},
@@ -20,8 +20,8 @@ pub struct Inbox {
 
 impl Inbox {
     pub async fn run(self, location: &OsStr) -> Outcome {
-        let inbox = self.settings.prepare().map_err(|error| Failure::Usage(error.to_string()))?;
-        let stop = stop_signal().map_err(|cause| Failure::Failed(cause.to_string()))?;
+        let inbox = self.settings.prepare().map_err(Failure::of_usage)?;
+        let stop = stop_signal()?;
         let store = Store::open(location).await?;
         let inbox = inbox.start(&store);
         stop.await;

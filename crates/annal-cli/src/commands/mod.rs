@@ -20,6 +20,7 @@ mod restore;
 mod seal;
 mod seal_key;
 mod serve;
+mod signal;
 mod sql;
 mod stats;
 mod streams;

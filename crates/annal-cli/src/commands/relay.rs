@@ -2,7 +2,7 @@ use std::ffi::OsStr;
 
 use annal::{Access, Store};
 
-use super::serve::stop_signal;
+use super::signal::stop_signal;
 use crate::{
     connectors::RelaySettings,
     failure::{Failure, Outcome},
@@ -21,9 +21,8 @@ pub struct Relay {
 
 impl Relay {
     pub async fn run(self, location: &OsStr) -> Outcome {
-        let prepared = self.settings.prepare();
-        let (relay, destination) = prepared.map_err(|error| Failure::Usage(error.to_string()))?;
-        let stop = stop_signal().map_err(|cause| Failure::Failed(cause.to_string()))?;
+        let (relay, destination) = self.settings.prepare().map_err(Failure::of_usage)?;
+        let stop = stop_signal()?;
         let store = Store::open_for(location, Access::Read).await?;
         let relay = relay.start(&store, destination).await?;
         let failure = tokio::select! {

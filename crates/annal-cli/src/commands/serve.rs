@@ -4,6 +4,7 @@ use annal::Store;
 use annal_server::{Limits, Options, Server, Tls};
 use tracing_subscriber::filter::LevelFilter;
 
+use super::signal::stop_signal;
 use crate::{
     connectors::Connectors,
     failure::{Failure, Outcome},
@@ -59,7 +60,7 @@ impl Serve {
             false => log.json().flatten_event(true).init(),
         }
         let failed = |cause: std::io::Error| Failure::Failed(cause.to_string());
-        let (stop, stopping) = (stop_signal().map_err(failed)?, stop_signal().map_err(failed)?);
+        let (stop, stopping) = (stop_signal()?, stop_signal()?);
         let wanted_files = (self.max_connections as u64).saturating_add(RESERVED_FILES);
         let files = rlimit::increase_nofile_limit(wanted_files).map_err(failed)?;
         let room = usize::try_from(files - RESERVED_FILES.min(files / 2)).unwrap_or(usize::MAX);
@@ -98,23 +99,4 @@ impl Serve {
             ))),
         }
     }
-}
-
-/// Listens from now on, so that a signal just after the start is not missed.
-#[cfg(unix)]
-pub(super) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-pub(super) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    Ok(async { _ = tokio::signal::ctrl_c().await })
 }

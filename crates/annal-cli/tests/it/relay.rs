@@ -55,11 +55,41 @@ fn a_relay_sends_what_its_filters_pass_and_goes_on_where_it_left_off() {
 }
 
 #[test]
+fn a_relay_passes_the_same_positions_and_times_as_a_read() {
+    let (here, there) = (Sandbox::new(), Sandbox::new());
+    let receiver = Serving::start(&there, &[]);
+    for time in ["01T09:00Z", "01T22:59Z", "01T23:01Z", "01T09:00Z", "01T09:00Z"] {
+        here.run(&format!("append order-1 Placed --occurred-at 2026-03-{time}")).done();
+    }
+    let third = here.run("read").lines().remove(2);
+    let cases = [
+        ("--after 1 --before 5 --occurred-by 2026-03-01 --timezone +01:00".to_owned(), vec![2, 4]),
+        (format!("--recorded-by {}", third["recorded_at"].as_str().unwrap()), vec![1, 2, 3]),
+    ];
+    let mut expected = Vec::new();
+    for (index, (filters, positions)) in cases.into_iter().enumerate() {
+        assert_eq!(here.run(&format!("read {filters}")).positions(), positions);
+        let to = format!("{}/v1/cloudevents", receiver.url);
+        let line = format!("relay out{index} --to {to} --from start {filters}");
+        let mut relay = with_secret(&here, &line).spawn().unwrap();
+        once(&here, "consumers", |rows| rows.get(index).is_some_and(|row| row["position"] == 5));
+        signal("TERM", relay.id());
+        assert!(relay.wait().unwrap().success());
+        expected.extend(here.run(&format!("read {filters}")).lines());
+    }
+    let ids = |events: Vec<Value>, pointer| {
+        Vec::from_iter(events.iter().map(|event| event.pointer(pointer).unwrap().clone()))
+    };
+    assert_eq!(ids(there.run("read").lines(), "/metadata/id"), ids(expected, "/id"));
+}
+
+#[test]
 fn a_relay_needs_a_filter_a_secret_and_a_store() {
     let sandbox = Sandbox::new();
     let relay = format!("relay out --to http://{} --from now", unused_address());
     sandbox.run(&relay).assert_fails(2, "or --all");
     sandbox.run(&format!("{relay} --all --type Placed")).assert_fails(2, "or --all");
+    sandbox.run(&format!("{relay} --occurred-by soon")).assert_fails(2, "occurred-by");
     sandbox.run(&format!("{relay} --all")).assert_fails(2, "ANNAL_WEBHOOK_SECRET");
     let ended = with_secret(&sandbox, &format!("{relay} --all")).output().unwrap();
     assert!(ended.status.code() == Some(1) && !sandbox.store().exists());
@@ -71,7 +101,7 @@ fn a_server_runs_the_relays_of_its_file_and_shows_no_password() {
     let (receiver, nowhere) = (Serving::start(&there, &[]), unused_address());
     let file = format!(
         "\u{feff}[[relay]]\r\nname = 'thin'\r\nto = '{}/v1/cloudevents'\r\nfrom = 'start'\r\n\
-         type = ['Placed']\r\nnotification = true\r\n\
+         type = ['Placed']\r\noccurred-by = '2999-01-01'\r\ntimezone = '+01:00'\r\nnotification = true\r\n\
          [[relay]]\nname = 'down'\nto = 'http://app:hunter2@{nowhere}'\nfrom = 0\nall = true\n",
         receiver.url
     );

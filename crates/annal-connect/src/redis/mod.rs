@@ -13,6 +13,7 @@ use annal::{
     sink::{Claim, Generation, Sink},
 };
 use async_trait::async_trait;
+use parking_lot::Mutex;
 pub use redis::Cmd;
 use redis::{FromRedisValue, cmd};
 
@@ -28,7 +29,7 @@ const AUDIT_INTERVAL: Duration = Duration::from_secs(1);
 pub struct RedisSink {
     connection: Arc<Connection>,
     namespace: Arc<str>,
-    identity: Arc<str>,
+    identity: Arc<Mutex<String>>,
 }
 
 /// A generation as the script gives it.
@@ -53,7 +54,7 @@ impl RedisSink {
         let mut identify = cmd("EVAL");
         identify.arg((script, 1, identity_key(namespace), format!("{:016x}", Mark::random().0)));
         let identity: String = connection.send(&identify).await?;
-        Ok(Self { connection, namespace: namespace.into(), identity: identity.into() })
+        Ok(Self { connection, namespace: namespace.into(), identity: Arc::new(identity.into()) })
     }
 
     /// A call of one of the script's operations.
@@ -87,8 +88,8 @@ impl RedisSink {
 
 #[async_trait]
 impl Sink for RedisSink {
-    fn identity(&self) -> &str {
-        &self.identity
+    fn identity(&self) -> String {
+        self.identity.lock().clone()
     }
 
     async fn live(&self, projection: &str) -> Result<Option<Generation>> {
@@ -101,7 +102,9 @@ impl Sink for RedisSink {
         let Mark(new_id) = Mark::random();
         let call =
             self.call("claim", projection).arg((edition, token, new_id, self.identity())).take();
-        let Generation { id, checkpoint, .. } = generation(self.connection.send(&call).await?);
+        let (described, identity) = self.connection.send(&call).await?;
+        *self.identity.lock() = identity;
+        let Generation { id, checkpoint, .. } = generation(described);
         if id == new_id {
             // What is left of a lost generation may be taking the room that this one needs.
             self.sweep(projection).await?;

@@ -110,7 +110,7 @@ function operations.claim()
   end
   state.token = token
   save(state)
-  return describe(state)
+  return { describe(state), call('GET', KEYS[2]) }
 end
 
 function operations.promote()

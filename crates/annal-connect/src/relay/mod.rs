@@ -11,12 +11,15 @@ pub(crate) use self::destination::{Outgoing, Transport, refuse};
 use self::shape::Shape;
 pub use self::{destination::Destination, shape::Message};
 
+type Filter = Arc<dyn Fn(Event<'_>) -> bool + Send + Sync>;
+
 /// Publishes the events that match a query as CloudEvents: each at least once, and in order within
 /// its stream. Unless told otherwise it sends their data, less personal fields.
 #[must_use = "nothing runs until it is started"]
 pub struct Relay {
     reactor: Reactor,
     shape: Shape,
+    filters: Vec<Filter>,
     concurrency: Option<usize>,
 }
 
@@ -25,7 +28,14 @@ impl Relay {
     /// is started on a store.
     pub fn new(name: &str, query: impl Into<Query>, start: Start) -> Self {
         let reactor = Reactor::new(name, query, start);
-        Self { reactor, shape: Shape::new(name), concurrency: None }
+        Self { reactor, shape: Shape::new(name), filters: Vec::new(), concurrency: None }
+    }
+
+    /// Passes over the events for which `is_wanted` is false. This is for what a query cannot say,
+    /// such as a time, and must give the same answer in every process.
+    pub fn filter(mut self, is_wanted: impl Fn(Event<'_>) -> bool + Send + Sync + 'static) -> Self {
+        self.filters.push(Arc::new(is_wanted));
+        self
     }
 
     /// Sends no data: only each event's type, id, stream, version and times.
@@ -79,7 +89,7 @@ impl Relay {
     /// Starts it, whether or not the destination can be reached yet. Where it begins is on disk
     /// when this returns.
     pub async fn start(self, store: &Store, destination: Destination) -> Result<Consumer> {
-        let Self { reactor, shape, concurrency } = self;
+        let Self { reactor, shape, filters, concurrency } = self;
         let is_pointer = |text: &&String| text.is_empty() || text.starts_with('/');
         if let Some(text) = shape.released.iter().find(|text| !is_pointer(text)) {
             let message = format!("{text:?} is not a JSON pointer, which begins with '/'");
@@ -87,12 +97,17 @@ impl Relay {
         }
         let (shape, Destination { transport, timeout }) = (Arc::new(shape), destination);
         let (pace, usual_concurrency) = transport.pace();
-        let send = move |batch: Vec<Delivery>| {
+        let send = move |mut batch: Vec<Delivery>| {
+            let places = (!filters.is_empty()).then(|| keep_wanted(&mut batch, &filters));
             let (shape, transport) = (shape.clone(), transport.clone());
             async move {
                 let (messages, mut refusals) = shape.messages(&batch);
                 if !messages.is_empty() {
                     refusals.extend(transport.send(messages, timeout).await?);
+                }
+                for (place, _) in &mut refusals {
+                    *place =
+                        places.as_ref().and_then(|all| all.get(*place)).map_or(*place, |it| *it);
                 }
                 Ok(refusals)
             }
@@ -104,4 +119,12 @@ impl Relay {
             .start_relay(store, pace, send)
             .await
     }
+}
+
+/// Keeps the events that pass every filter, and gives the places that they had.
+fn keep_wanted(batch: &mut Vec<Delivery>, filters: &[Filter]) -> Vec<usize> {
+    let is_wanted = |(_, it): &(usize, Delivery)| filters.iter().all(|passes| passes(it.event()));
+    let places;
+    (places, *batch) = std::mem::take(batch).into_iter().enumerate().filter(is_wanted).unzip();
+    places
 }

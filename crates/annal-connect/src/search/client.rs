@@ -35,6 +35,16 @@ impl Client {
         Ok(Self { base: endpoint.url.to_string().trim_end_matches('/').to_owned(), endpoint })
     }
 
+    /// The cluster's id.
+    pub async fn cluster(&self) -> Result<String> {
+        let about: Value = self.send(Method::GET, "/", "").await?.unwrap_or_default();
+        match text(&about, "cluster_uuid") {
+            // A node that has yet to join its cluster says `_na_`.
+            "" | "_na_" => Err(self.unavailable("it names no cluster")),
+            id => Ok(id.to_owned()),
+        }
+    }
+
     /// The answer, or `None` if what `path` names is missing or its version is not as required.
     pub async fn send<T: DeserializeOwned>(
         &self,

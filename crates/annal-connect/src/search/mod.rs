@@ -15,6 +15,7 @@ use annal::{
 };
 use async_trait::async_trait;
 use hyper::Method;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub use self::query::{Found, Hit};
@@ -32,7 +33,8 @@ const LOADED_AT_ONCE: usize = 5000;
 pub struct SearchSink {
     client: Arc<Client>,
     namespace: String,
-    identity: String,
+    /// The cluster's id, as it was at the last claim.
+    cluster: Arc<Mutex<String>>,
     fields: Value,
     settings: Value,
     /// The text of both.
@@ -45,13 +47,8 @@ impl SearchSink {
     pub async fn open(url: &str, namespace: &str) -> Result<Self> {
         check_namespace(namespace)?;
         let client = Arc::new(Client::new(url)?);
-        let cluster: Option<Value> = client.send(Method::GET, "/", "").await?;
-        // A node that has yet to join its cluster says `_na_`.
-        let id = cluster.as_ref().map(|cluster| client::text(cluster, "cluster_uuid"));
-        let id = id.filter(|id| !matches!(*id, "" | "_na_"));
-        let id = id.ok_or_else(|| client.unavailable("it names no cluster"))?;
         Ok(Self {
-            identity: format!("{id}.{namespace}"),
+            cluster: Arc::new(client.cluster().await?.into()),
             client,
             namespace: namespace.to_owned(),
             fields: Value::Null,
@@ -130,8 +127,8 @@ impl SearchSink {
 
 #[async_trait]
 impl Sink for SearchSink {
-    fn identity(&self) -> &str {
-        &self.identity
+    fn identity(&self) -> String {
+        format!("{}.{}", self.cluster.lock(), self.namespace)
     }
 
     fn shape(&self) -> &str {
@@ -143,6 +140,8 @@ impl Sink for SearchSink {
     }
 
     async fn claim(&self, projection: &str, edition: &str, token: u64) -> Result<Claim> {
+        let cluster = self.client.cluster().await?;
+        *self.cluster.lock() = cluster;
         let claim = |generation, checkpoint| Claim {
             projection: projection.to_owned(),
             generation,
@@ -223,6 +222,13 @@ impl Sink for SearchSink {
             true => Ok(Some(AUDIT_INTERVAL)),
             false => Err(fenced(claim)),
         }
+    }
+
+    /// With no alias, other programs get an error. An empty answer would pass for the truth.
+    async fn withhold(&self, projection: &str, generation: u64) -> Result<()> {
+        let index = self.index_of(projection, generation).name();
+        let path = format!("/{index}/_alias/{}", self.alias(projection));
+        self.client.send::<Value>(Method::DELETE, &path, "").await.map(drop)
     }
 
     /// A replaced document stays in its segment, and soft deletes can keep it through a merge.

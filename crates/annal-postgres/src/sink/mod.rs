@@ -154,8 +154,8 @@ impl PostgresSink {
 
 #[async_trait]
 impl Sink for PostgresSink {
-    fn identity(&self) -> &str {
-        &self.identity
+    fn identity(&self) -> String {
+        self.identity.to_string()
     }
 
     async fn live(&self, projection: &str) -> Result<Option<Generation>> {

@@ -141,7 +141,7 @@ impl Deref for SqlTransaction {
 
 #[async_trait]
 impl Sink for SqlTables {
-    fn identity(&self) -> &str {
+    fn identity(&self) -> String {
         self.sink.identity()
     }
 

@@ -72,6 +72,12 @@ impl Runner {
 
     async fn step(&mut self) -> Result<(), Failure> {
         self.take_orders().await?;
+        let scope = self.work.scope();
+        if scope != self.session.scope {
+            // Its sink was replaced, and processes that started since then take turns in this one.
+            self.release().await;
+            self.session.scope = scope;
+        }
         let report = self.report();
         if self.session.orders.value.paused || report.gave_up {
             self.release().await;

@@ -176,6 +176,8 @@ impl Generations {
 
     /// Builds the wanted generation beside `live` and switches to it, unless told to stop first.
     async fn rebuild(&self, session: &Session, live: Option<Generation>) -> Result<(), Failure> {
+        let mut withheld = None;
+        self.withhold_erased(session, live.as_ref(), &mut withheld).await?;
         let wanted = self.wanted(session);
         let mut next = self.lane(session, &wanted, Role::Rebuilding).await?;
         let is_ours = (live.as_ref()).is_some_and(|live| {
@@ -199,7 +201,7 @@ impl Generations {
         };
         tokio::select! {
             built = build => built?,
-            Err(error) = self.keep_answering(session, live.filter(|_| is_ours)) => {
+            Err(error) = self.keep_answering(session, live.filter(|_| is_ours), withheld) => {
                 return Err(error.into());
             }
         }
@@ -210,7 +212,12 @@ impl Generations {
     }
 
     /// Feeds the live generation if it is `ours`, and otherwise reports on whoever does.
-    async fn keep_answering(&self, session: &Session, ours: Option<Generation>) -> Result<()> {
+    async fn keep_answering(
+        &self,
+        session: &Session,
+        ours: Option<Generation>,
+        mut withheld: Option<u64>,
+    ) -> Result<()> {
         if let Some(live) = ours {
             let mut lane = self.lane(session, &Edition::of(&live), Role::Retiring).await?;
             if lane.generation() == live.id
@@ -222,9 +229,25 @@ impl Generations {
             }
         }
         while session.rest(GLANCE).await {
-            self.look(session).await?;
+            let live = self.look(session).await?;
+            self.withhold_erased(session, live.as_ref(), &mut withheld).await?;
         }
         Ok(())
+    }
+
+    /// Queries wait while `live` holds erased data, but other programs must be kept from it.
+    async fn withhold_erased(
+        &self,
+        session: &Session,
+        live: Option<&Generation>,
+        withheld: &mut Option<u64>,
+    ) -> Result<()> {
+        match live.filter(|live| *withheld != Some(live.id) && !self.outlasts_erasures(live)) {
+            Some(live) => {
+                self.projector.sink().withhold(session.name(), *withheld.insert(live.id)).await
+            }
+            None => Ok(()),
+        }
     }
 }
 

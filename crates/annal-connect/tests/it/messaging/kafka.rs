@@ -229,3 +229,14 @@ async fn a_header_whose_name_is_not_text_does_not_end_an_inbox() {
     eventually(async || store.head().await.unwrap().position == 1).await;
     assert_eq!(stored(&store, Query::all()).await[0].1, "7");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_refusal_is_laid_on_its_own_event_when_a_filter_has_thinned_the_batch() {
+    let cluster = Cluster::mock();
+    let store = store_with(["order-1", "order-2", "no topic-3", "order-4"].map(placed)).await;
+    let relay = relay().filter(|event| event.position() > 2);
+    relay.start(&store, destination(&cluster.relay_url())).await.unwrap().catch_up().await.unwrap();
+    let parked = store.consumers().parked("out").await.unwrap();
+    assert_eq!(Vec::from_iter(parked.iter().map(|it| it.event.position)), [3]);
+    assert_eq!(places(&cluster.received("order")), ["order-4/1"]);
+}

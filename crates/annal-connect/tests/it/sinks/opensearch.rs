@@ -30,6 +30,7 @@ async fn it_keeps_the_sink_contract_and_outlasts_wipes_and_refusals() {
     }
     a_partly_applied_commit_is_unseen_and_then_finished(&server, sink("partly").await).await;
     a_blocked_index_is_waited_for(&server, sink("blocked").await).await;
+    erased_rows_are_withheld_until_the_switch(&server, sink("withheld").await).await;
     let sharded = json!({ "index": { "number_of_shards": 3, "number_of_replicas": 0 } });
     a_change_of_fields_brings_a_rebuild(sink("fields").await.settings(sharded)).await;
     assert_eq!(server.send("GET /_cat/indices/fields.*?h=pri,rep", ""), "1 0\n");
@@ -84,6 +85,23 @@ async fn a_blocked_index_is_waited_for(server: &OpenSearch, sink: SearchSink) {
     assert_eq!(units(&stock.at_least(position), "item-1").await, Some(5));
 }
 
+async fn erased_rows_are_withheld_until_the_switch(server: &OpenSearch, sink: SearchSink) {
+    let (store, stock) = stock_in(sink).await;
+    append(&store, Append::new([received("item-1", 5), reserved("item-1", "Ottoline")])).await;
+    stock.catch_up().await.unwrap();
+    let shown = || server.send("GET /withheld.stock/_search?ignore_unavailable=true", "");
+    assert!(shown().contains("Ottoline"));
+    let blocks = json!({ "settings": { "index.blocks.write": true } });
+    let stall = json!({ "index_patterns": ["withheld.*"], "template": blocks });
+    server.send("PUT /_index_template/stall", &stall.to_string());
+    store.forget("item-1").await.unwrap();
+    assert!(failure_of(&store, "stock").await.cause.contains("cluster_block_exception"));
+    assert!(!shown().contains("item-1"));
+    server.send("DELETE /_index_template/stall", "");
+    stock.catch_up().await.unwrap();
+    assert!(shown().contains("item-1") && !shown().contains("Ottoline"));
+}
+
 async fn a_change_of_fields_brings_a_rebuild(sink: SearchSink) {
     let (store, stock) = stock_in(sink.clone()).await;
     append(&store, Append::new([received("item-1", 3), received("item-2", 8)])).await;
@@ -123,4 +141,20 @@ async fn a_proxy_that_finds_nothing_is_not_taken_for_a_wipe() {
     tokio::spawn(async { axum::serve(listener, axum::Router::new().route("/", root)).await });
     let error = SearchSink::open(&url, "shop").await.unwrap().live("stock").await.unwrap_err();
     assert!(matches!(error, Error::Unavailable { .. }), "{error}");
+}
+
+#[tokio::test]
+async fn a_claim_learns_that_the_cluster_was_replaced() {
+    let listener = tokio::net::TcpListener::bind(unused_address()).await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let (replace, cluster) = tokio::sync::watch::channel(r#"{"cluster_uuid":"old"}"#);
+    let root = axum::routing::get(move || std::future::ready(*cluster.borrow()));
+    tokio::spawn(async { axum::serve(listener, axum::Router::new().route("/", root)).await });
+    let earlier = SearchSink::open(&url, "shop").await.unwrap();
+    replace.send_replace(r#"{"cluster_uuid":"new"}"#);
+    let later = SearchSink::open(&url, "shop").await.unwrap();
+    assert_ne!(earlier.identity(), later.identity());
+    // This stand-in answers nothing else, so the claim goes no further.
+    earlier.claim("stock", "first", 1).await.unwrap_err();
+    assert_eq!(earlier.identity(), later.identity());
 }

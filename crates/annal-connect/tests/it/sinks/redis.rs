@@ -81,6 +81,33 @@ async fn a_view_that_loses_any_part_is_built_again() {
 }
 
 #[tokio::test]
+async fn processes_from_before_and_after_a_flush_come_to_take_turns() {
+    let (server, earlier) = started().await;
+    let (store, stock) = stock_in(earlier).await;
+    stock.wait_for(append(&store, received("item-1", 1)).await).await.unwrap();
+    // The pause lets the later process find Redis empty.
+    store.consumers().pause("stock").await.unwrap();
+    // Whatever this answers, it does so only once the order has been taken.
+    _ = stock.catch_up().await;
+    server.send("FLUSHALL");
+    let later = RedisSink::open(&server.url(), "shop").await.unwrap();
+    let other = Store::on(store.backend().clone()).view_in::<Stock>(later).await.unwrap();
+    store.consumers().resume("stock").await.unwrap();
+
+    // Each claim changes the token in the catalog, and an audit finds that out within a second.
+    eventually(async || {
+        let before = server.send("HGETALL shop:stock");
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        before.contains("live") && server.send("HGETALL shop:stock") == before
+    })
+    .await;
+    let position = append(&store, received("item-1", 2)).await;
+    for view in [stock, other.timeout(PATIENCE)] {
+        assert_eq!(units(&view.at_least(position), "item-1").await, Some(3));
+    }
+}
+
+#[tokio::test]
 async fn a_server_that_restarts_from_an_old_snapshot_shows_no_old_rows() {
     let (mut server, sink) = started().await;
     let (store, stock) = stock_in(sink).await;

@@ -13,8 +13,8 @@ use super::{Fault, SqliteSink, catalog, quoted};
 
 #[async_trait]
 impl Sink for SqliteSink {
-    fn identity(&self) -> &str {
-        &self.shared.identity
+    fn identity(&self) -> String {
+        self.shared.identity.to_string()
     }
 
     async fn live(&self, projection: &str) -> Result<Option<Generation>> {

@@ -101,7 +101,7 @@ impl Tables {
 
 #[async_trait]
 impl Sink for Tables {
-    fn identity(&self) -> &str {
+    fn identity(&self) -> String {
         self.database.identity()
     }
 

@@ -15,7 +15,7 @@ struct Lossy(SqliteSink, Arc<AtomicU32>);
 
 #[async_trait]
 impl Sink for Lossy {
-    fn identity(&self) -> &str {
+    fn identity(&self) -> String {
         self.0.identity()
     }
 

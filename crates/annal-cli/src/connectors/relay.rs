@@ -1,24 +1,20 @@
-//! Relays and inboxes as the command line and the server's configuration file describe them.
+//! A relay, as flags or as the keys of the same names in a file.
 
-use std::{env, fs, path::Path, time::Duration};
+use std::{env, time::Duration};
 
-use annal::{Consumer, Error, Query, QueryItem, Result, Start, Store};
-use annal_connect::{Destination, Inbox, Incoming, Relay, RunningInbox};
+use annal::{Error, Event, Query, QueryItem, Result, Start};
+use annal_connect::{Destination, Relay};
 use serde::{Deserialize, Deserializer, de::Error as _};
 
-use crate::{
-    commands::start,
-    failure::{Failure, Outcome},
-};
+use crate::{commands::start, time::Zone};
 
 const SECRET_VARIABLE: &str = "ANNAL_WEBHOOK_SECRET";
 
-/// A relay. In a file each key is the flag's name, and one that can be repeated is a list.
 #[derive(clap::Args, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct RelaySettings {
     /// The name that its progress is kept under
-    name: String,
+    pub(super) name: String,
     /// Where to send: an http(s)://, amqp(s):// or kafka:// URL
     #[arg(long, value_name = "URL", env = "ANNAL_RELAY_TO", hide_env_values = true)]
     to: String,
@@ -42,6 +38,21 @@ pub struct RelaySettings {
     /// Only events with a personal field of this subject
     #[arg(long)]
     subject: Option<String>,
+    /// Only positions above this
+    #[arg(long, value_name = "POS")]
+    after: Option<u64>,
+    /// Only positions below this
+    #[arg(long, value_name = "POS")]
+    before: Option<u64>,
+    /// Only what the store knew at this time; a bare date means the end of that day
+    #[arg(long, value_name = "TIME")]
+    recorded_by: Option<String>,
+    /// Only what had happened at this time; a bare date means the end of that day
+    #[arg(long, value_name = "TIME")]
+    occurred_by: Option<String>,
+    #[command(flatten)]
+    #[serde(default, rename = "timezone")]
+    zone: Zone,
     /// Every event, in place of filters
     #[arg(long)]
     #[serde(default)]
@@ -87,15 +98,17 @@ fn start_in_file<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Start, D:
 impl RelaySettings {
     /// Checks them, without a store.
     pub fn prepare(self) -> Result<(Relay, Destination)> {
+        let bounds = self.bounds()?;
         let Self { stream, category, types, tags, subject, system, .. } = self;
         let item = QueryItem { stream, category, types, tags, subject };
-        if self.all != (item == QueryItem::default()) {
+        if self.all != (item == QueryItem::default() && bounds.is_none()) {
             let message = "give either some, such as --category or --type, or --all";
             return Err(Error::invalid("filters", message));
         }
         let query = Query { items: vec![item], system };
         query.check()?;
-        let relay = Relay::new(&self.name, query, self.from);
+        let relay =
+            bounds.into_iter().fold(Relay::new(&self.name, query, self.from), Relay::filter);
         let mut relay = self.personal.into_iter().fold(relay, Relay::personal);
         relay = if self.notification { relay.notification() } else { relay };
         relay = if self.metadata { relay.metadata() } else { relay };
@@ -108,6 +121,20 @@ impl RelaySettings {
         let timeout = self.timeout.map(|seconds| Duration::from_secs(seconds.get().into()));
         Ok((relay, timeout.into_iter().fold(destination, Destination::timeout)))
     }
+
+    /// The filters on positions and times, if any is given.
+    fn bounds(&self) -> Result<Option<impl Fn(Event<'_>) -> bool + use<>>> {
+        let (after, before) = (self.after, self.before);
+        let recorded_by = self.zone.bound("recorded-by", self.recorded_by.as_deref())?;
+        let occurred_by = self.zone.bound("occurred-by", self.occurred_by.as_deref())?;
+        let is_given = after.or(before).is_some() || recorded_by.or(occurred_by).is_some();
+        Ok(is_given.then_some(move |event: Event<'_>| {
+            after.is_none_or(|after| event.position() > after)
+                && before.is_none_or(|before| event.position() < before)
+                && recorded_by.is_none_or(|time| event.recorded_at() <= time)
+                && occurred_by.is_none_or(|time| event.occurred_at() <= time)
+        }))
+    }
 }
 
 fn secret(variable: Option<&str>) -> Result<String> {
@@ -117,95 +144,4 @@ fn secret(variable: Option<&str>) -> Result<String> {
         let example = "whsec_$(openssl rand -base64 32)";
         Error::invalid("secret", format!("a webhook needs one in {place}, such as {example}"))
     })
-}
-
-/// An inbox, likewise.
-#[derive(clap::Args, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub struct InboxSettings {
-    /// What its streams' names begin with
-    name: String,
-    /// Where to take from: amqp(s)://…?queue=NAME or kafka://…?topic=NAME
-    #[arg(long, value_name = "URL", env = "ANNAL_INBOX_FROM", hide_env_values = true)]
-    from: String,
-    /// Use each subject as the stream's whole name, which lets senders write to any stream
-    #[arg(long)]
-    #[serde(default)]
-    any_stream: bool,
-}
-
-impl InboxSettings {
-    pub fn prepare(self) -> Result<Inbox> {
-        let inbox = Inbox::new(&self.name, &self.from)?;
-        let as_sent = |message: &Incoming| Ok(message.cloud_events()?);
-        Ok(if self.any_stream { inbox.translate(as_sent) } else { inbox })
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct File {
-    #[serde(default)]
-    relay: Vec<RelaySettings>,
-    #[serde(default)]
-    inbox: Vec<InboxSettings>,
-}
-
-/// What a configuration file has a server run.
-#[derive(Default)]
-pub struct Connectors {
-    relays: Vec<(Relay, Destination)>,
-    inboxes: Vec<Inbox>,
-}
-
-impl Connectors {
-    pub fn load(path: &Path) -> Outcome<Self> {
-        let failed = |cause: String| Failure::Failed(format!("{}: {cause}", path.display()));
-        let bytes = fs::read(path).map_err(|cause| failed(cause.to_string()))?;
-        // A byte order mark overrides the encoding.
-        let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
-        if is_damaged {
-            return Err(failed("is not UTF-8".into()));
-        }
-        // The parser's own report would quote the line, which may hold a password.
-        let File { relay, inbox } = toml::from_str(&text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let message = without_values(error.message());
-            failed(format!("line {}: {message}", before.split('\n').count()))
-        })?;
-        let mut connectors = Self::default();
-        let mut names = std::collections::HashSet::new();
-        let mut label = |kind, name: &str| match format!("{kind} {name:?}") {
-            label if names.insert(label.clone()) => Ok(label),
-            label => Err(failed(format!("{label} is there twice"))),
-        };
-        for settings in relay {
-            let label = label("relay", &settings.name)?;
-            let relay = settings.prepare().map_err(|error| failed(format!("{label}: {error}")))?;
-            connectors.relays.push(relay);
-        }
-        for settings in inbox {
-            let label = label("inbox", &settings.name)?;
-            let inbox = settings.prepare().map_err(|error| failed(format!("{label}: {error}")))?;
-            connectors.inboxes.push(inbox);
-        }
-        Ok(connectors)
-    }
-
-    /// The relays run until the store is closed, or they are dropped.
-    pub async fn start(self, store: &Store) -> Result<(Vec<Consumer>, Vec<RunningInbox>)> {
-        let mut relays = Vec::new();
-        for (relay, destination) in self.relays {
-            relays.push(relay.start(store, destination).await?);
-        }
-        Ok((relays, self.inboxes.into_iter().map(|inbox| inbox.start(store)).collect()))
-    }
-}
-
-/// Takes the text out of `invalid type: string "…", expected …`.
-fn without_values(message: &str) -> String {
-    match message.split_once(" \"").zip(message.rsplit_once('"')) {
-        Some(((before, _), (_, after))) => format!("{before}{after}"),
-        None => message.to_owned(),
-    }
 }
