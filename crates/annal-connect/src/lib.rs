@@ -21,5 +21,5 @@ mod sinks;
 #[cfg(feature = "webhook")]
 mod webhook;
 
-pub use inbox::{Inbox, Incoming, RunningInbox, append_once};
+pub use inbox::{Inbox, Incoming, RunningInbox, idempotent_append};
 pub use relay::{Destination, Message, Relay};

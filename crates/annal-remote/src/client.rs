@@ -12,7 +12,7 @@ use hyper::{
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    http::{Endpoint, Pool, root_cause},
+    http::{Endpoint, root_cause},
     wire::{self, Call},
 };
 
@@ -49,10 +49,8 @@ enum Miss {
 }
 
 pub struct Client {
-    pool: Pool,
-    /// The URL, less its credentials and last slash.
+    endpoint: Endpoint,
     base: String,
-    authorization: Option<HeaderValue>,
 }
 
 impl Client {
@@ -60,8 +58,8 @@ impl Client {
         // The URL may hold a token, so no message repeats it.
         let malformed = || Error::invalid("store", "is not a URL like https://TOKEN@host:2113");
         let endpoint = Endpoint::new(url).filter(|endpoint| endpoint.url.query().is_none());
-        let Endpoint { pool, url, authorization } = endpoint.ok_or_else(malformed)?;
-        Ok(Self { pool, base: url.to_string().trim_end_matches('/').to_owned(), authorization })
+        let endpoint = endpoint.ok_or_else(malformed)?;
+        Ok(Self { base: endpoint.base(), endpoint })
     }
 
     pub async fn call<C: Call>(&self, call: &C) -> Result<C::Answer> {
@@ -108,12 +106,12 @@ impl Client {
     async fn attempt<C: Call>(&self, body: Bytes) -> Result<Result<C::Answer>, Miss> {
         let mut request = Request::post([&self.base, C::PATH].concat())
             .header(CONTENT_TYPE, HeaderValue::from_static(wire::MEDIA_TYPE));
-        if let Some(authorization) = &self.authorization {
+        if let Some(authorization) = &self.endpoint.authorization {
             request = request.header(AUTHORIZATION, authorization.clone());
         }
         let request = request.body(Full::new(body));
         let request = request.map_err(|cause| Miss::Refused(Error::invalid("store", cause)))?;
-        let response = self.pool.request(request).await.map_err(|error| {
+        let response = self.endpoint.pool.request(request).await.map_err(|error| {
             let miss = if error.is_connect() { Miss::NotTaken } else { Miss::Lost };
             miss(root_cause(&error))
         })?;

@@ -1,4 +1,4 @@
-//! The HTTP client, which Annal's connectors use too.
+//! The HTTP client, which Annal's server and connectors use too.
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,6 +12,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioTimer},
 };
 use percent_encoding::percent_decode_str;
+use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider, pki_types::CertificateDer};
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 /// Shorter than a server keeps an idle connection, so that none is closed just as it is used.
@@ -48,7 +49,8 @@ impl Endpoint {
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(CONNECT_TIME));
         tcp.set_keepalive(Some(IDLE_TIME));
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls(scheme == "https")?);
+        let authorities = if scheme == "https" { system_authorities() } else { Vec::new() };
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls(authorities).ok()?);
         Some(Self {
             pool: legacy::Client::builder(TokioExecutor::new())
                 .pool_timer(TokioTimer::new())
@@ -57,6 +59,11 @@ impl Endpoint {
             url: format!("{scheme}://{host}{}", url.path_and_query()?).parse().ok()?,
             authorization: credentials.map(authorization).transpose().ok()?,
         })
+    }
+
+    /// What paths are added to: the URL, less its credentials and last slash.
+    pub fn base(&self) -> String {
+        self.url.to_string().trim_end_matches('/').to_owned()
     }
 }
 
@@ -71,21 +78,24 @@ fn authorization(credentials: &str) -> Result<HeaderValue, hyper::header::Invali
     Ok(value)
 }
 
-/// Trusts the system's authorities, or those in `SSL_CERT_FILE`. They are slow to load.
-fn tls(is_needed: bool) -> Option<rustls::ClientConfig> {
-    let mut roots = rustls::RootCertStore::empty();
-    if is_needed {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    }
-    #[expect(
-        deprecated,
-        reason = "it lacks only post-quantum key exchange, and builds far quicker"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config = rustls::ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .ok()?;
-    Some(config.with_root_certificates(roots).with_no_client_auth())
+/// The system's authorities, or those in `SSL_CERT_FILE`. They are slow to load.
+pub fn system_authorities() -> Vec<CertificateDer<'static>> {
+    rustls_native_certs::load_native_certs().certs
+}
+
+/// A client's TLS, which trusts only `authorities`.
+pub fn tls(authorities: Vec<CertificateDer<'static>>) -> Result<ClientConfig, rustls::Error> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(authorities);
+    let config = ClientConfig::builder_with_provider(tls_provider())
+        .with_safe_default_protocol_versions()?;
+    Ok(config.with_root_certificates(roots).with_no_client_auth())
+}
+
+/// The cryptography of both clients and servers.
+#[expect(deprecated, reason = "it lacks only post-quantum key exchange, and builds far quicker")]
+pub fn tls_provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 /// The innermost cause, which is the one that says what happened.

@@ -4,8 +4,11 @@
 
 mod backend;
 mod client;
+// These two are shared with Annal's server and connectors, and may change in any release.
+#[doc(hidden)]
 pub mod http;
 mod tables;
+#[doc(hidden)]
 pub mod wire;
 
 pub use backend::Remote;

@@ -10,7 +10,7 @@ const PIECE_BYTES: usize = 64 << 10;
 
 /// Which events a [`Feed`] gives.
 #[derive(Clone, Debug)]
-pub struct Span {
+pub(crate) struct Span {
     /// What they match.
     pub query: Query,
     /// Only positions above this.
@@ -44,7 +44,7 @@ impl Span {
 
 /// A read or subscription for one caller. Unlike a [`Reader`]'s batches, its pieces may end inside
 /// an append, which can hold 64 MiB.
-pub struct Feed {
+pub(crate) struct Feed {
     caller: Caller,
     rest: Span,
     head: Checkpoint,

@@ -13,8 +13,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Every [`Route`] states what it [`Need`]s, and its handler reaches the store only through the
-//! [`Caller`], which holds it to the token's rights and categories.
+//! [`Tokens`] decide who may do what. [`live`] is for an application's own router, and [`kurrent`]
+//! brings a KurrentDB server's streams over.
 
 #![recursion_limit = "256"]
 
@@ -38,12 +38,18 @@ mod service;
 mod socket;
 mod versioned;
 
-pub use access::{Caller, Grant, Need, Right, Token, Tokens};
-pub use feed::{Feed, Span};
+pub use access::{Grant, Right, Token, Tokens};
 pub use options::{Limits, Options, Tls};
 pub use rejection::Rejection;
-pub use route::Route;
 pub use server::Server;
 
+// So that tests can hold every route to what it says it needs.
+use self::{
+    access::Caller,
+    feed::{Feed, Span},
+};
+#[doc(hidden)]
+pub use self::{access::Need, route::Route};
+
 /// The result of anything that is done for a caller.
-pub type Outcome<T> = Result<T, Rejection>;
+type Outcome<T> = Result<T, Rejection>;

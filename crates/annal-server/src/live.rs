@@ -16,11 +16,11 @@ use axum::{
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 
-use crate::{Outcome, Rejection, access::origin, api::header};
+use crate::{Rejection, access::origin, api::header};
 
 /// Middleware for a page that has no sign-in, and is meant for its own machine. It refuses requests
 /// from other sites' pages, and those under any name but `localhost` or a loopback address.
-pub async fn only_local(request: Request, next: Next) -> Outcome<Response> {
+pub async fn only_local(request: Request, next: Next) -> Result<Response, Rejection> {
     origin::check_origin(&request)?;
     let foreign = |_| {
         Rejection::Forbidden("this page answers only as localhost or a loopback address".into())
@@ -41,7 +41,7 @@ pub struct Position(pub u64);
 impl<S: Sync> FromRequestParts<S> for Position {
     type Rejection = Rejection;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Outcome<Self> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Rejection> {
         let position = header(&parts.headers, HEADER)?.map_or(Ok(0), str::parse);
         Ok(Self(position.map_err(|_| Error::invalid(HEADER, "is no position"))?))
     }

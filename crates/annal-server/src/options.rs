@@ -7,6 +7,7 @@ use std::{
 };
 
 use annal::{Error, Result, proof::SigningKey};
+use annal_remote::http::tls_provider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio_rustls::TlsAcceptor;
 
@@ -99,9 +100,4 @@ impl Tls {
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(Arc::new(config).into())
     }
-}
-
-#[expect(deprecated, reason = "it lacks only post-quantum key exchange, and builds far quicker")]
-pub(crate) fn tls_provider() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
 }

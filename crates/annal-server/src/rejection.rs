@@ -19,6 +19,7 @@ pub(crate) const PROBLEM_TYPE: &str = "application/problem+json";
 
 /// Why a request was not carried out.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Rejection {
     /// It has no valid token.
     Unauthenticated(String),

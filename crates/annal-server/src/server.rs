@@ -31,6 +31,7 @@ pub struct Server {
 
 impl Server {
     /// Every route that a server has.
+    #[doc(hidden)]
     pub fn routes() -> Vec<Route> {
         api::routes()
             .into_iter()

@@ -68,7 +68,7 @@ fn list(tokens: &[annal_server::Token], output: &Output) -> Outcome {
     if !output.is_table() {
         return tokens.iter().try_for_each(output::print_json);
     }
-    let row = |annal_server::Token { name, grant, created_at }: &annal_server::Token| {
+    let row = |annal_server::Token { name, grant, created_at, .. }: &annal_server::Token| {
         let rights: Vec<_> = grant.rights.iter().map(|right| right.as_str()).collect();
         let categories: Vec<_> = grant.categories.iter().map(String::as_str).collect();
         let categories = if grant.is_limited() { categories.join(", ") } else { "(all)".into() };

@@ -129,7 +129,7 @@ fn batch(json: &[u8]) -> Result<Vec<Received>> {
 
 /// The append that stores `received` once, however often its source and id come and with whatever
 /// content. It is an error if no store would take it.
-pub fn append_once(Received { source, id, mut event }: Received) -> Result<Append> {
+pub fn idempotent_append(Received { source, id, mut event }: Received) -> Result<Append> {
     if let Some((field, _)) = [("source", &source), ("id", &id)].iter().find(|it| it.1.is_empty()) {
         return Err(Error::invalid(*field, "is empty"));
     }

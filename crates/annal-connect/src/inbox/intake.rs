@@ -9,7 +9,7 @@ use annal::{Append, HandlerError, NewEvent, Payload, Result, Store};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
-use super::{Inbox, Incoming, append_once, incoming::key_of};
+use super::{Inbox, Incoming, idempotent_append, incoming::key_of};
 
 /// Of a cause, a key and each header, so much is kept with a message that is set aside.
 const TEXT_BYTES: usize = 1024;
@@ -70,7 +70,7 @@ impl Inbox {
                 found
             }
         };
-        Ok(found.into_iter().map(append_once).collect::<Result<_>>()?)
+        Ok(found.into_iter().map(idempotent_append).collect::<Result<_>>()?)
     }
 
     /// Nobody can tell which parts of it are personal, so all of it is, under one subject.

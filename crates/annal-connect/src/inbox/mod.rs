@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use annal::{Error, HandlerError, Result, Store, cloud_event::Received, limits};
 use annal_core::is_system;
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use tokio::{sync::watch, task::JoinHandle, time::timeout};
 use tracing::Instrument;
 
-pub use self::incoming::{Incoming, append_once};
+pub use self::incoming::{Incoming, idempotent_append};
 use crate::address::{self, System};
 
 /// Between one subscription's end and the next. The broker keeps the place meanwhile.
@@ -19,6 +20,8 @@ const PAUSE: Duration = Duration::from_secs(1);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 const OPENING_TIME: Duration = Duration::from_secs(15);
 const CLOSING_TIME: Duration = Duration::from_secs(5);
+const BATCH_MESSAGES: usize = 1024;
+const BATCH_BYTES: usize = 8 << 20;
 const NAME_BYTES: usize = 200;
 
 type Translate = Box<dyn Fn(&Incoming) -> Result<Vec<Received>, HandlerError> + Send + Sync>;
@@ -32,8 +35,8 @@ pub(crate) trait Source: Send + Sync {
 /// One subscription to a source. What it has not acknowledged when it ends comes again in the next.
 #[async_trait]
 pub(crate) trait Feed: Send {
-    /// Waits for a message, and gives it with those that have arrived behind it.
-    async fn next(&mut self) -> Result<Vec<Incoming>, HandlerError>;
+    /// Waits for a message. Dropping the future loses none.
+    async fn next(&mut self) -> Result<Incoming, HandlerError>;
 
     /// Acknowledges all that it has given.
     async fn acknowledge(&mut self) -> Result<(), HandlerError>;
@@ -118,7 +121,7 @@ impl Inbox {
                 let messages = tokio::select! {
                     biased;
                     _ = stopped.changed() => return Ok(()),
-                    messages = feed.next() => messages?,
+                    messages = next_batch(&mut *feed) => messages?,
                 };
                 self.take(store, messages).await?;
                 feed.acknowledge().await?;
@@ -128,6 +131,20 @@ impl Inbox {
         _ = timeout(CLOSING_TIME, feed.close()).await;
         ended
     }
+}
+
+/// Waits for a message, and gives it with those that have arrived behind it.
+async fn next_batch(feed: &mut dyn Feed) -> Result<Vec<Incoming>, HandlerError> {
+    let first = feed.next().await?;
+    let (mut size_bytes, mut messages) = (first.body.len(), vec![first]);
+    while messages.len() < BATCH_MESSAGES
+        && size_bytes < BATCH_BYTES
+        && let Some(message) = feed.next().now_or_never().transpose()?
+    {
+        size_bytes += message.body.len();
+        messages.push(message);
+    }
+    Ok(messages)
 }
 
 /// An inbox at work.

@@ -7,7 +7,6 @@ use std::{
 
 use annal::{Error, HandlerError, Result};
 use async_trait::async_trait;
-use futures_util::FutureExt;
 use rdkafka::{
     ClientConfig, Message as _, Offset, TopicPartitionList,
     consumer::{Consumer, StreamConsumer},
@@ -21,9 +20,6 @@ use crate::{
     address::Address,
     inbox::{Feed, Source},
 };
-
-const BATCH_MESSAGES: usize = 1024;
-const BATCH_BYTES: usize = 8 << 20;
 
 /// The client commits only the offsets that it has been given, and one that is lost means a repeat.
 const FIXED: [(&str, &str); 2] =
@@ -86,31 +82,23 @@ fn incoming(message: &BorrowedMessage<'_>) -> Incoming {
 
 #[async_trait]
 impl Feed for Subscription {
-    async fn next(&mut self) -> Result<Vec<Incoming>, HandlerError> {
-        let (mut messages, mut bytes) = (Vec::new(), 0);
-        while messages.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
-            let received = match messages.is_empty() {
-                true => Some(self.consumer.recv().await),
-                false => self.consumer.recv().now_or_never(),
-            };
-            match received {
-                Some(Ok(message)) => {
+    async fn next(&mut self) -> Result<Incoming, HandlerError> {
+        loop {
+            match self.consumer.recv().await {
+                Ok(message) => {
                     let partition = (message.topic().to_owned(), message.partition());
                     self.taken.insert(partition, Offset::Offset(message.offset() + 1));
-                    bytes += message.payload_len();
-                    messages.push(incoming(&message));
+                    return Ok(incoming(&message));
                 }
-                Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {
+                Err(error @ KafkaError::MessageConsumptionFatal(_)) => {
                     return Err(self.complaints.explain(error));
                 }
                 // The client recovers from all others by itself.
-                Some(Err(error)) => {
+                Err(error) => {
                     tracing::warn!(cause = %self.complaints.explain(error), "will try again");
                 }
-                None => break,
             }
         }
-        Ok(messages)
     }
 
     async fn acknowledge(&mut self) -> Result<(), HandlerError> {

@@ -2,7 +2,7 @@
 
 use annal::{Error, HandlerError, Result};
 use async_trait::async_trait;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
 use lapin::{
     Channel, Connection, Consumer,
     message::Delivery,
@@ -97,14 +97,10 @@ fn text_of(value: &AMQPValue) -> Option<String> {
 
 #[async_trait]
 impl Feed for Subscription {
-    async fn next(&mut self) -> Result<Vec<Incoming>, HandlerError> {
-        let (mut messages, mut next) = (Vec::new(), Some(self.consumer.next().await));
-        while let Some(delivery) = next {
-            let delivery = delivery.ok_or_else(|| trouble("the broker ended the subscription"))?;
-            messages.push(self.take(delivery.map_err(trouble)?));
-            next = self.consumer.next().now_or_never();
-        }
-        Ok(messages)
+    async fn next(&mut self) -> Result<Incoming, HandlerError> {
+        let delivery = self.consumer.next().await;
+        let delivery = delivery.ok_or_else(|| trouble("the broker ended the subscription"))?;
+        Ok(self.take(delivery.map_err(trouble)?))
     }
 
     async fn acknowledge(&mut self) -> Result<(), HandlerError> {

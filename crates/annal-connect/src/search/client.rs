@@ -17,7 +17,6 @@ const ANSWER_TIME: Duration = Duration::from_secs(120);
 
 pub(super) struct Client {
     endpoint: Endpoint,
-    /// The URL, less its credentials and last slash.
     base: String,
 }
 
@@ -32,7 +31,7 @@ impl Client {
                 && !url.path().contains('@')
         };
         let endpoint = Endpoint::new(url).filter(is_plain).ok_or_else(malformed)?;
-        Ok(Self { base: endpoint.url.to_string().trim_end_matches('/').to_owned(), endpoint })
+        Ok(Self { base: endpoint.base(), endpoint })
     }
 
     /// The cluster's id.

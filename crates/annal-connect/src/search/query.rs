@@ -18,6 +18,7 @@ const SCROLL_TIME: &str = "1m";
 
 /// What a search found.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Found<V> {
     /// The rows, in the order that the search asked for.
     pub hits: Vec<Hit<V>>,
@@ -29,6 +30,7 @@ pub struct Found<V> {
 
 /// A row that a search found.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Hit<V> {
     /// Its key.
     pub key: String,

@@ -23,7 +23,7 @@ const CONFIRM_INTERVAL: Duration = Duration::from_secs(1);
 /// Whoever sent a request, and the store as far as their token reaches. Handlers take it as an
 /// argument, and it is among the request's extensions.
 #[derive(Clone)]
-pub struct Caller {
+pub(crate) struct Caller {
     pub(crate) service: Arc<Service>,
     credentials: Option<Credentials>,
     /// `None` on a server whose store has never had a token.

@@ -76,7 +76,7 @@ impl FromStr for Right {
 /// What a route asks of its callers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
-    /// Nothing. Its handler gets no [`Caller`](crate::Caller).
+    /// Nothing. Its handler gets no caller.
     Nothing,
     /// Any valid token.
     Token,
@@ -119,7 +119,7 @@ impl Grant {
     }
 
     /// Whether it reaches `stream`. A stream's metadata and tombstone count as part of it.
-    pub fn reaches(&self, stream: &str) -> bool {
+    pub(crate) fn reaches(&self, stream: &str) -> bool {
         !self.is_limited()
             || self.categories.contains(category_of(owner_of(stream).unwrap_or(stream)))
     }
@@ -129,7 +129,7 @@ impl Grant {
     }
 
     /// Whether it reaches every event that `query` can match.
-    pub fn covers(&self, query: &Query) -> bool {
+    pub(crate) fn covers(&self, query: &Query) -> bool {
         let is_inside = |item| place_of(item).is_some_and(|place| self.reaches(place));
         !self.is_limited() || query.items.iter().all(is_inside)
     }

@@ -20,6 +20,7 @@ const NAME_BYTES: usize = 64;
 
 /// A token, less its secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Token {
     /// Its name, which logs show.
     pub name: String,

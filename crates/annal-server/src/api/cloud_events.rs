@@ -1,7 +1,7 @@
 //! `POST /v1/cloudevents`: the inbox for HTTP.
 
 use annal::{Append, Receipt, Result};
-use annal_connect::{Incoming, append_once};
+use annal_connect::{Incoming, idempotent_append};
 use axum::{extract::Request, http::HeaderMap, response::Response};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -57,5 +57,9 @@ async fn post(caller: Caller, request: Request) -> Outcome<Response> {
 
 fn parse(headers: &HeaderMap, body: &[u8]) -> Result<Vec<Append>> {
     let headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-    Incoming::http(headers, body.to_vec())?.cloud_events()?.into_iter().map(append_once).collect()
+    Incoming::http(headers, body.to_vec())?
+        .cloud_events()?
+        .into_iter()
+        .map(idempotent_append)
+        .collect()
 }

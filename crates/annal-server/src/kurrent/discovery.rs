@@ -1,6 +1,5 @@
 //! Gossip and the list of methods, which clients ask for before they send credentials.
 
-use annal::Uuid;
 use axum::{extract::Request, response::Response};
 
 use super::{Answer, Status, grpc, status::Code, values, wire};
@@ -33,10 +32,8 @@ async fn gossip(request: Request) -> Answer<Response> {
     let address = request.uri().authority().ok_or_else(|| Status::missing(":authority"))?;
     let usual_port = if request.uri().scheme_str() == Some("https") { 443 } else { 80 };
     let port = address.port_u16().unwrap_or(usual_port).into();
-    let hash = blake3::hash(address.as_str().as_bytes());
-    let id = Uuid::from_bytes(hash.as_bytes().first_chunk().copied().unwrap_or_default());
     let node = wire::Node {
-        id: Some(values::id(id, false)),
+        id: Some(values::id(values::id_for(address.as_str()), false)),
         time: values::ticks(values::now()),
         state: LEADER,
         is_alive: true,

@@ -4,6 +4,7 @@
 use std::sync::{Arc, LazyLock};
 
 use annal::{Error, Event, Result, limits};
+use annal_remote::http::root_cause;
 use quick_cache::sync::Cache;
 use regex_automata::{
     Input,
@@ -124,10 +125,7 @@ impl Matcher {
         let built = (dense::Builder::new().configure(config))
             .thompson(thompson::Config::new().nfa_size_limit(limit))
             .build(expression);
-        let refused = |error: dense::BuildError| {
-            let first: &dyn std::error::Error = &error;
-            unusable(std::iter::successors(Some(first), |it| it.source()).last().unwrap_or(first))
-        };
+        let refused = |error: dense::BuildError| unusable(root_cause(&error));
         let automaton = built.map_err(refused)?.to_sparse().map_err(refused)?;
         limits::check("filter", automaton.memory_usage(), AUTOMATON_BYTES, "bytes of automaton")?;
         Ok(Self(automaton))

@@ -34,10 +34,7 @@ pub(super) fn id_in(source: &Source, event: Event<'_>) -> Uuid {
     if !source.is_links() {
         return event.id();
     }
-    let named = format!("{}\n{}\n{}", source.name(), event.stream(), event.version());
-    Uuid::from_bytes(
-        blake3::hash(named.as_bytes()).as_bytes().first_chunk().copied().unwrap_or_default(),
-    )
+    values::id_for(&format!("{}\n{}\n{}", source.name(), event.stream(), event.version()))
 }
 
 pub(super) struct Renderer {

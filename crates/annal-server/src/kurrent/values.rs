@@ -32,6 +32,12 @@ pub(super) fn id(id: Uuid, as_text: bool) -> wire::Id {
     wire::Id { halves: (!as_text).then_some(halves), text: as_text.then(|| id.to_string()) }
 }
 
+/// The same id for the same text, always.
+pub(super) fn id_for(text: &str) -> Uuid {
+    let hash = blake3::hash(text.as_bytes());
+    Uuid::from_bytes(hash.as_bytes().first_chunk().copied().unwrap_or_default())
+}
+
 pub(super) fn name_of(stream: Option<wire::StreamName>) -> Result<String> {
     let name = String::from_utf8(stream.unwrap_or_default().name);
     let name = name.map_err(|_| Error::invalid("stream", "is not UTF-8"))?;

@@ -1,7 +1,7 @@
 //! What leaves the store, and what does not.
 
 use annal::{Event, Personal, Uuid, cloud_event::Received};
-use annal_connect::{Message, append_once};
+use annal_connect::{Message, idempotent_append};
 use serde::{Deserialize, Serialize};
 
 use super::{webhooks::Receiver, *};
@@ -110,7 +110,10 @@ async fn another_store_takes_each_event_once_with_its_digits_and_personal_marks(
 
     let other = Store::open("memory:").await.unwrap();
     for body in bodies.iter().chain(&bodies) {
-        other.append(append_once(Received::read(body.as_bytes()).unwrap()).unwrap()).await.unwrap();
+        other
+            .append(idempotent_append(Received::read(body.as_bytes()).unwrap()).unwrap())
+            .await
+            .unwrap();
     }
     let events = stored(&other, Query::subject("ann")).await;
     assert_eq!((events.len(), &*events[1].0, &*events[1].1), (2, "order-ü 2", data));

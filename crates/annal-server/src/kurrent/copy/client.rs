@@ -1,8 +1,9 @@
 //! Just enough of a client to read another server's `$all`.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use annal::{Error, Problem, Result};
+use annal_remote::http::{root_cause, system_authorities, tls};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::{Bytes, BytesMut};
 use http_body_util::{BodyExt, Full};
@@ -71,8 +72,9 @@ impl Client {
                 "certificates are always checked; name the server's authority with tlsCaFile";
             return Err(Error::invalid("tlsVerifyCert", advice));
         }
+        let trusted = if is_secure { authorities(option("tlsCaFile"))? } else { Vec::new() };
         let connector =
-            HttpsConnectorBuilder::new().with_tls_config(tls(is_secure, option("tlsCaFile"))?);
+            HttpsConnectorBuilder::new().with_tls_config(tls(trusted).map_err(Error::unavailable)?);
         let login: Vec<u8> = percent_decode_str(login).collect();
         Ok(Self {
             pool: legacy::Client::builder(TokioExecutor::new())
@@ -156,9 +158,8 @@ fn leader_in(headers: &HeaderMap) -> Option<String> {
     Some(format!("{}:{}", text("leader-endpoint-host")?, text("leader-endpoint-port")?))
 }
 
-fn failed(address: &str, error: &(dyn std::error::Error + 'static)) -> Error {
-    let cause = std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error);
-    Error::unavailable(format!("cannot read from {address}: {cause}"))
+fn failed(address: &str, error: &dyn std::error::Error) -> Error {
+    Error::unavailable(format!("cannot read from {address}: {}", root_cause(error)))
 }
 
 pub(super) struct Reading<'a> {
@@ -198,22 +199,9 @@ impl Reading<'_> {
     }
 }
 
-fn tls(is_secure: bool, authority_file: Option<String>) -> Result<rustls::ClientConfig> {
-    let certificates = match authority_file {
-        _ if !is_secure => Vec::new(),
-        None => rustls_native_certs::load_native_certs().certs,
-        Some(path) => {
-            (CertificateDer::pem_file_iter(&path).and_then(Iterator::collect)).map_err(|cause| {
-                Error::invalid("tlsCaFile", format!("cannot read {path} as PEM: {cause}"))
-            })?
-        }
-    };
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    let config = rustls::ClientConfig::builder_with_provider(crate::options::tls_provider())
-        .with_safe_default_protocol_versions();
-    Ok(config
-        .map_err(Error::unavailable)?
-        .with_root_certificates(Arc::new(roots))
-        .with_no_client_auth())
+fn authorities(file: Option<String>) -> Result<Vec<CertificateDer<'static>>> {
+    let Some(path) = file else { return Ok(system_authorities()) };
+    CertificateDer::pem_file_iter(&path)
+        .and_then(Iterator::collect)
+        .map_err(|cause| Error::invalid("tlsCaFile", format!("cannot read {path} as PEM: {cause}")))
 }
