@@ -15,6 +15,10 @@ use clap::Parser;
 
 use crate::commands::Command;
 
+/// The server spends a fifth of its time in glibc's allocator otherwise.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Append to, read and verify an event store
 #[derive(Parser)]
 #[command(name = "annal", version, after_help = AFTER_HELP)]

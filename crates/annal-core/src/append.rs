@@ -153,6 +153,28 @@ impl Append {
     }
 }
 
+/// The refusal of the append at which a chain was cut for being malformed, if it was.
+#[must_use]
+pub struct Cut(Option<Error>);
+
+impl Cut {
+    /// Leaves in `chain` what comes before its first append that fails [`Append::check`].
+    pub fn at_first_invalid(chain: &mut Vec<Append>) -> Self {
+        let invalid =
+            chain.iter().enumerate().find_map(|(index, it)| Some((index, it.check().err()?)));
+        chain.truncate(invalid.as_ref().map_or(usize::MAX, |(index, _)| *index));
+        Self(invalid.map(|(_, error)| error))
+    }
+
+    /// The whole chain's answers, given those to what was left of it.
+    pub fn complete(self, mut answers: Vec<Result<Receipt>>) -> Vec<Result<Receipt>> {
+        if answers.last().is_none_or(|last| last.as_ref().is_ok_and(|last| !last.duplicate)) {
+            answers.extend(self.0.map(Err));
+        }
+        answers
+    }
+}
+
 impl From<NewEvent> for Append {
     fn from(event: NewEvent) -> Self {
         Self::new([event])

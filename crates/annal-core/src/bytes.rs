@@ -81,3 +81,16 @@ impl<'a> Input<'a> {
         str::from_utf8(self.field()?).ok()
     }
 }
+
+/// How many bytes both start with.
+#[inline]
+pub fn shared_length(left: &[u8], right: &[u8]) -> usize {
+    let mut length = 0;
+    for (left, right) in left.as_chunks().0.iter().zip(right.as_chunks().0) {
+        match u128::from_le_bytes(*left) ^ u128::from_le_bytes(*right) {
+            0 => length += size_of::<u128>(),
+            unlike => return length + unlike.trailing_zeros() as usize / 8,
+        }
+    }
+    length + left.iter().zip(right).skip(length).take_while(|(left, right)| left == right).count()
+}

@@ -26,7 +26,7 @@ mod replica;
 pub mod sink;
 mod time;
 
-pub use append::{Append, Condition, Expected, Receipt};
+pub use append::{Append, Condition, Cut, Expected, Receipt};
 pub use backend::{Backend, TermCount, TermKind, TermList, Verification};
 pub use cells::{Cell, CellGuard, CellWrite, Cells, Durability};
 pub use error::{Conflict, Error, Problem, Refusal, Result};

@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use annal_core::{
-    Append, Backend, Cells, Checkpoint, Error, KeyStore, Page, Read, Receipt, Replica, Result,
+    Append, Backend, Cells, Checkpoint, Cut, Error, KeyStore, Page, Read, Receipt, Replica, Result,
     TermCount, TermList, Verification,
 };
 use async_trait::async_trait;
@@ -112,18 +112,10 @@ async fn blocking<T: Send + 'static>(
 impl Backend for Embedded {
     async fn append_chain(&self, mut chain: Vec<Append>) -> Vec<Result<Receipt>> {
         // Checked here, so that the writer spends no time on it.
-        let invalid = chain
-            .iter()
-            .enumerate()
-            .find_map(|(index, append)| Some((index, append.check().err()?)));
-        let valid = invalid.as_ref().map_or(chain.len(), |(index, _)| *index);
-        chain.truncate(valid);
-        let mut answers =
+        let cut = Cut::at_first_invalid(&mut chain);
+        let answers =
             if chain.is_empty() { Vec::new() } else { self.submit(Work::Chain(chain)).await };
-        let all_applied =
-            answers.last().is_none_or(|last| last.as_ref().is_ok_and(|receipt| !receipt.duplicate));
-        answers.extend(invalid.filter(|_| all_applied).map(|(_, error)| Err(error)));
-        answers
+        cut.complete(answers)
     }
 
     async fn replicate(&self, replica: Replica) -> Result<Checkpoint> {

@@ -1,4 +1,4 @@
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt};
 
 use uuid::Uuid;
 
@@ -15,7 +15,7 @@ pub struct PersonalField {
 }
 
 /// An event as its writer gives it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct NewEvent {
     /// The stream to add it to.
     pub stream: String,
@@ -37,6 +37,26 @@ pub struct NewEvent {
     pub occurred_at: Option<Timestamp>,
     /// The parts of the data that are personal.
     pub personal: Vec<PersonalField>,
+}
+
+impl fmt::Debug for NewEvent {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Logs are out of an erasure's reach.
+        let data: &dyn fmt::Debug =
+            if self.personal.is_empty() { &self.data } else { &"(personal)" };
+        (formatter.debug_struct("NewEvent"))
+            .field("stream", &self.stream)
+            .field("event_type", &self.event_type)
+            .field("schema_version", &self.schema_version)
+            .field("id", &self.id)
+            .field("tags", &self.tags)
+            .field("content_type", &self.content_type)
+            .field("data", data)
+            .field("metadata", &self.metadata)
+            .field("occurred_at", &self.occurred_at)
+            .field("personal", &self.personal)
+            .finish()
+    }
 }
 
 impl NewEvent {
@@ -148,5 +168,19 @@ impl NewEvent {
             json::check("data", self.data.as_bytes())?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Append;
+
+    #[test]
+    fn debug_shows_data_unless_some_of_it_is_personal() {
+        let event = NewEvent::new("customer-1", "Named", r#"{"name":"Jo"}"#);
+        assert!(format!("{event:?}").contains("Jo"));
+        let shown = format!("{:?}", Append::from(event.personal("/name", "customer-1")));
+        assert!(shown.contains("Named") && !shown.contains("Jo"), "{shown}");
     }
 }

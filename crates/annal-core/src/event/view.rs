@@ -191,11 +191,6 @@ impl PartialEq for Event<'_> {
 
 impl fmt::Debug for Event<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut shown = self.to_stored();
-        // Logs are out of an erasure's reach.
-        if !shown.given.personal.is_empty() {
-            shown.given.data = "(personal)".into();
-        }
-        shown.fmt(formatter)
+        self.to_stored().fmt(formatter)
     }
 }

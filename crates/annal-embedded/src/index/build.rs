@@ -17,7 +17,8 @@ use crate::{
 
 /// A merge offers to pause after this many chunks, which is every few milliseconds.
 const CHUNKS_BETWEEN_PAUSES: usize = 8192;
-const OFFSETS_BETWEEN_PAUSES: usize = 1 << 16;
+/// Offsets are written in pieces of so many, and a merge offers to pause after each.
+const PIECE_OFFSETS: usize = 8192;
 
 pub(crate) struct Builder {
     /// A process that only reads has none, and keeps what runs it must make in memory.
@@ -45,25 +46,15 @@ impl Builder {
 
     /// The run for a tail that ends at `last`.
     pub fn flush(&self, tail: &Tail, last: Checkpoint) -> Outcome<Run> {
-        // Sorting by a term's first bytes as a number spares most comparisons a cache miss.
-        let leading = |term: &[u8]| {
-            let mut bytes = [0; 16];
-            bytes.iter_mut().zip(term).for_each(|(room, byte)| *room = *byte);
-            u128::from_be_bytes(bytes)
-        };
-        let mut listings: Vec<_> =
-            tail.listings().map(|listing| (leading(listing.term), listing)).collect();
-        listings.sort_unstable_by(|left, right| {
-            left.0.cmp(&right.0).then_with(|| left.1.term.cmp(right.1.term))
-        });
+        let listings = tail.sorted_listings();
         self.write(tail.first(), last, listings.len(), |mut writer| {
-            for (_, listing) in &listings {
+            for listing in listings {
                 listing.positions().try_for_each(|position| writer.add(listing.term, position))?;
                 writer.end_term(listing.term, listing.version)?;
             }
-            let mut offsets = Some(tail.offsets.clone());
+            let mut pieces = tail.offsets.chunks(PIECE_OFFSETS);
             writer.finish(|next| {
-                *next = offsets.take().unwrap_or_default();
+                pieces.next().unwrap_or_default().clone_into(next);
                 Ok(())
             })
         })
@@ -95,10 +86,8 @@ impl Builder {
                 writer.end_term(&term, version)?;
             }
             let mut pieces = runs.iter().flat_map(|run| {
-                let starts = (run.first()..=run.last().position).step_by(OFFSETS_BETWEEN_PAUSES);
-                starts.map(move |start| {
-                    (run, (start..=run.last().position).take(OFFSETS_BETWEEN_PAUSES))
-                })
+                let starts = (run.first()..=run.last().position).step_by(PIECE_OFFSETS);
+                starts.map(move |start| (run, (start..=run.last().position).take(PIECE_OFFSETS)))
             });
             writer.finish(|next| {
                 next.clear();
@@ -124,7 +113,7 @@ impl Builder {
             let event = tail.add_next(walk, &mut batch)?;
             if self.is_full(tail) {
                 runs.push(Arc::new(self.flush(tail, event)?));
-                *tail = Tail::new(walk.position);
+                *tail = tail.successor(walk.position);
             }
         }
         Ok(())

@@ -4,6 +4,7 @@
 
 mod build;
 mod cursor;
+mod pages;
 mod run;
 mod tail;
 mod term;
@@ -55,12 +56,6 @@ impl Part {
             (Self::Tail(_, this), Self::Tail(_, other)) => Arc::ptr_eq(this, other),
             _ => false,
         }
-    }
-}
-
-impl From<Run> for Part {
-    fn from(run: Run) -> Self {
-        Self::Run(Arc::new(run))
     }
 }
 

@@ -6,7 +6,10 @@ use annal_core::Event;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use super::{Direction, Kind, Term, each_term};
+use super::{
+    Direction, Kind, Term, each_term,
+    pages::{PagedVec, Pages},
+};
 
 /// What a term costs beyond its bytes: its slot, and room in the table.
 const SLOT_BYTES: usize = size_of::<Slot>() + 16;
@@ -24,12 +27,12 @@ struct Slot {
 pub(crate) struct Tail {
     first: u64,
     /// Where each durable event starts in its segment.
-    pub offsets: Vec<u32>,
+    pub offsets: PagedVec<u32>,
     /// The events' size, which opening has to unpack while they have no run.
     pub body_bytes: usize,
-    table: HashTable<u32>,
-    slots: Vec<Slot>,
-    terms: Vec<u8>,
+    table: HashTable<u32, Pages>,
+    slots: PagedVec<Slot>,
+    terms: PagedVec<u8>,
     postings: usize,
     hasher: foldhash::fast::RandomState,
 }
@@ -57,13 +60,27 @@ impl Tail {
     pub fn new(first: u64) -> Self {
         Self {
             first,
-            offsets: Vec::new(),
+            offsets: PagedVec::new_in(Pages),
             body_bytes: 0,
-            table: HashTable::new(),
-            slots: Vec::new(),
-            terms: Vec::new(),
+            table: HashTable::new_in(Pages),
+            slots: PagedVec::new_in(Pages),
+            terms: PagedVec::new_in(Pages),
             postings: 0,
             hasher: foldhash::fast::RandomState::default(),
+        }
+    }
+
+    /// The tail that starts at `first`, with room for as much as this one holds, so that no append
+    /// waits for its tables to grow.
+    pub fn successor(&self, first: u64) -> Self {
+        // Pages that are never written take no memory.
+        let roomy = |length: usize| length + length / 4;
+        Self {
+            offsets: PagedVec::with_capacity_in(roomy(self.offsets.len()), Pages),
+            table: HashTable::with_capacity_in(self.table.len(), Pages),
+            slots: PagedVec::with_capacity_in(roomy(self.slots.len()), Pages),
+            terms: PagedVec::with_capacity_in(roomy(self.terms.len()), Pages),
+            ..Self::new(first)
         }
     }
 
@@ -112,6 +129,24 @@ impl Tail {
     /// Every term with events here, in no order.
     pub fn listings(&self) -> impl Iterator<Item = Listing<'_>> {
         self.slots.iter().filter(|slot| !slot.positions.is_empty()).map(|slot| self.list(slot))
+    }
+
+    /// The same, in the order of their bytes.
+    pub fn sorted_listings(&self) -> impl ExactSizeIterator<Item = Listing<'_>> {
+        // Sorting by a term's first bytes as a number spares most comparisons a cache miss.
+        let leading = |term: &[u8]| {
+            let mut bytes = [0; 16];
+            bytes.iter_mut().zip(term).for_each(|(room, byte)| *room = *byte);
+            u128::from_be_bytes(bytes)
+        };
+        let term = |slot| term_of(&self.terms, slot);
+        let mut slots = PagedVec::with_capacity_in(self.slots.len(), Pages);
+        let listed = self.slots.iter().filter(|slot| !slot.positions.is_empty());
+        slots.extend(listed.map(|slot| (leading(term(slot)), slot)));
+        slots.sort_unstable_by(|left, right| {
+            left.0.cmp(&right.0).then_with(|| term(left.1).cmp(term(right.1)))
+        });
+        slots.into_iter().map(|(_, slot)| self.list(slot))
     }
 
     /// Adds some of the term's positions to `out`, from `from` on in `direction`.

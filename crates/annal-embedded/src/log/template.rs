@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use annal_core::bytes::{Input, put_field, put_varint};
+use annal_core::bytes::{Input, put_field, put_varint, shared_length};
 
 /// A code up to this is the length of a value that the record spells out.
 const LONGEST_VALUE: usize = 127;
@@ -194,11 +194,9 @@ impl Template {
         mut visit: impl FnMut(usize, &Step, usize, &[u8]),
     ) -> Option<()> {
         for (number, step) in self.steps.iter().enumerate() {
-            let present = if body.starts_with(&step.text) {
-                step.text.len()
-            } else {
-                shared_length(body, &step.text)
-            };
+            let present = shared_length(body, &step.alone.padded).min(step.text.len());
+            let present =
+                if present < PIECE_WIDTH { present } else { shared_length(body, &step.text) };
             body = body.get(present..)?;
             let length = match self.steps.get(number + 1) {
                 Some(next) => find_anchor(body, &next.text).unwrap_or(0),
@@ -282,12 +280,23 @@ impl Template {
 /// Where `text` seems to start in `bytes`, no further in than a value can be long.
 #[inline]
 fn find_anchor(bytes: &[u8], text: &[u8]) -> Option<usize> {
-    let anchor = text.first_chunk::<ANCHOR_BYTES>()?;
-    bytes.array_windows().take(LONGEST_VALUE + 1).position(|window| window == anchor)
-}
-
-fn shared_length(left: &[u8], right: &[u8]) -> usize {
-    left.iter().zip(right).take_while(|(left, right)| left == right).count()
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let (anchor, mut start) = (text.first_chunk::<ANCHOR_BYTES>()?, 0);
+    // Eight places at a time: a byte of `unlike` is zero where the anchor starts.
+    while start <= LONGEST_VALUE
+        && let Some(near) = bytes.get(start..)?.first_chunk::<{ 7 + ANCHOR_BYTES }>()
+    {
+        let words = near.array_windows().map(|word| u64::from_le_bytes(*word));
+        let unlike = (words.zip(anchor))
+            .fold(0, |unlike, (word, &byte)| unlike | (word ^ (ONES * u64::from(byte))));
+        let zeros = unlike.wrapping_sub(ONES) & !unlike & (ONES << 7);
+        if zeros != 0 {
+            return Some(start + zeros.trailing_zeros() as usize / 8);
+        }
+        start += 8;
+    }
+    let mut rest = bytes.array_windows().enumerate().take(LONGEST_VALUE + 1).skip(start);
+    rest.find_map(|(place, window)| (window == anchor).then_some(place))
 }
 
 #[cfg(test)]
@@ -308,6 +317,19 @@ mod tests {
         let length = template.decode(&payload, &mut room).unwrap();
         assert_eq!(room[..length].escape_ascii().to_string(), body.escape_ascii().to_string());
         Some(payload.len())
+    }
+
+    #[test]
+    fn searches_by_words_agree_with_searches_by_bytes() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..20_000 {
+            let bytes: Vec<_> = (0..random.usize(..200)).map(|_| random.u8(..3) * 127).collect();
+            let text = [(); 4].map(|()| random.u8(..3) * 127);
+            let place = bytes.windows(4).position(|window| window == text);
+            assert_eq!(find_anchor(&bytes, &text), place.filter(|&place| place <= LONGEST_VALUE));
+            let shared = random.usize(..=bytes.len());
+            assert_eq!(shared_length(&bytes, &[&bytes[..shared], &[9; 20]].concat()), shared);
+        }
     }
 
     #[test]

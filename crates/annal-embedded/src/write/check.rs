@@ -30,7 +30,9 @@ impl Writer {
             }
         }
         append.conditions.iter().try_for_each(|condition| self.check_condition(condition))?;
-        append.events.iter().try_for_each(|event| self.version(&event.stream).map(drop))?;
+        for run in append.events.chunk_by(|one, next| one.stream == next.stream) {
+            run.first().map(|event| self.version(&event.stream)).transpose()?;
+        }
         Ok(None)
     }
 

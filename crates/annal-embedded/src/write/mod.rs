@@ -16,6 +16,7 @@ use annal_core::{
     Timestamp,
 };
 use parking_lot::RwLock;
+use smallvec::SmallVec;
 
 pub(crate) use self::committer::Committer;
 use crate::{
@@ -174,20 +175,27 @@ impl Writer {
         let (mark, recorded_at) = (Mark(self.marks.u64(..)), now.max(self.earliest_time()));
         let mut tail = self.tail.write();
         self.batch.truncate(0);
-        for (event, number) in append.events.iter().zip(1..) {
-            let version = tail.version(event.stream.as_bytes()).unwrap_or(0) + 1;
-            let flags = Flags::of(event, number == count);
-            self.last =
-                Header { position: self.last.position + 1, version, recorded_at, mark, flags };
-            self.batch.push_new(self.last, event, append.key.as_ref().filter(|_| number == count));
-            self.batch.last().into_iter().for_each(|event| tail.add(event));
+        // The last index and version of each run of one stream's events.
+        let (mut run_ends, mut number) = (SmallVec::<[_; 4]>::new(), 0);
+        for run in append.events.chunk_by(|one, next| one.stream == next.stream) {
+            let stream = run.first().map_or("", |event| &event.stream);
+            let before = tail.version(stream.as_bytes()).unwrap_or(0);
+            for (event, version) in run.iter().zip(before + 1..) {
+                number += 1;
+                let (position, flags) = (self.last.position + 1, Flags::of(event, number == count));
+                self.last = Header { position, version, recorded_at, mark, flags };
+                let key = append.key.as_ref().filter(|_| number == count);
+                self.batch.push_new(self.last, event, key);
+                self.batch.last().into_iter().for_each(|event| tail.add(event));
+            }
+            run_ends.push((number - 1, self.last.version));
         }
-        let mut versions = Vec::with_capacity(count);
-        for (given, stored) in append.events.iter_mut().zip(self.batch.iter()) {
-            if stored.ends_append()
-                || tail.version(given.stream.as_bytes()) == Some(stored.version())
+        let mut versions = Vec::with_capacity(run_ends.len());
+        for (index, version) in run_ends {
+            if let Some(given) = append.events.get_mut(index)
+                && (index + 1 == count || tail.version(given.stream.as_bytes()) == Some(version))
             {
-                versions.push((std::mem::take(&mut given.stream), stored.version()));
+                versions.push((std::mem::take(&mut given.stream), version));
             }
         }
         drop(tail);
@@ -261,7 +269,7 @@ impl Writer {
             let head = writer.staged_head();
             writer.appender.commit()?;
             writer.head_file.publish(head)?;
-            writer.tail.write().offsets.append(&mut writer.staged_offsets);
+            writer.tail.write().offsets.extend(writer.staged_offsets.drain(..));
             let bytes = writer.appender.log.active.bytes.clone();
             writer.publish(|snapshot| (snapshot.head, snapshot.log.active.bytes) = (head, bytes));
             Ok(())
@@ -294,7 +302,8 @@ impl Writer {
     }
 
     fn start_tail(&mut self) -> Outcome<()> {
-        self.tail = Arc::new(RwLock::new(Tail::new(self.last.position + 1)));
+        let successor = self.tail.read().successor(self.last.position + 1);
+        self.tail = Arc::new(RwLock::new(successor));
         let next = Part::from(&self.tail);
         self.publish(|snapshot| {
             // A tail that filled with remembered versions alone covers nothing, and is dropped.

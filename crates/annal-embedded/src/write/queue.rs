@@ -19,6 +19,8 @@ const EVENT_WEIGHT: usize = 512;
 const LONGEST_GATHER: Duration = Duration::from_micros(250);
 /// How many groups go without waiting after a wait that brought nobody.
 const GROUPS_WITHOUT_GATHER: u32 = 8;
+/// After so many groups of one in a row, a caller looks for company only once in as many.
+const LONE_GROUPS: u64 = 8;
 const HEAD_SYNC_INTERVAL: Duration = Duration::from_secs(1);
 const MOST_WAITING: usize = 1 << 18;
 
@@ -38,12 +40,18 @@ struct State {
     /// How many more callers the next group may hope for: those that the last one answered.
     returning: usize,
     groups_without_gather: u32,
+    /// How many groups in a row have had one caller.
+    lone_groups: u64,
     is_closed: bool,
 }
 
 impl State {
     fn suits_caller(&self) -> bool {
         self.syncs_are_fast && self.waiting_weight <= CALLER_WEIGHT
+    }
+
+    fn expects_company(&self) -> bool {
+        self.lone_groups < LONE_GROUPS || self.lone_groups.is_multiple_of(LONE_GROUPS)
     }
 }
 
@@ -90,7 +98,10 @@ impl Queue {
                 let in_any_case = SeeToWaiting(self);
                 // The runtime's other tasks get their turn first, and so join the group. The first
                 // caller to come back commits for all.
-                tokio::task::yield_now().await;
+                let expects_company = self.state.lock().expects_company();
+                if expects_company {
+                    tokio::task::yield_now().await;
+                }
                 if answers.is_empty() {
                     let mut state = self.state.lock();
                     if !state.is_busy && !state.waiting.is_empty() && state.suits_caller() {
@@ -187,6 +198,7 @@ impl Queue {
         });
         (state.returning, state.syncs_are_fast, state.is_busy) =
             (group.len(), sync_time < FAST_SYNC, false);
+        state.lone_groups = if group.len() == 1 { state.lone_groups + 1 } else { 0 };
         MutexGuard::unlocked(state, || {
             for (answers, request) in group {
                 let answers = settled.clone().map_or_else(|error| vec![Err(error)], |()| answers);

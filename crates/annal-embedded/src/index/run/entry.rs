@@ -68,8 +68,3 @@ impl<'a> Entry<'a> {
         Some(())
     }
 }
-
-#[inline]
-pub(super) fn common_prefix(left: &[u8], right: &[u8]) -> usize {
-    left.iter().zip(right).take_while(|(left, right)| left == right).count()
-}

@@ -2,7 +2,10 @@
 //! lines that carry their own checksum, so a look-up can check all that it relies on at no
 //! further cost in memory traffic. No filter library reads such lines from a mapped file.
 
-use crate::frame::checksum;
+use crate::{
+    frame::checksum,
+    index::pages::{PagedVec, Pages},
+};
 
 pub(super) const LINE_BYTES: usize = 64;
 const CONTENT_BYTES: usize = LINE_BYTES - 4;
@@ -39,13 +42,13 @@ pub(super) fn offset_in(content: &Content, index: usize) -> Option<u32> {
 
 /// A Bloom filter that keeps each term's bits in one line.
 pub(super) struct Filter {
-    pub lines: Vec<Content>,
+    pub lines: PagedVec<Content>,
 }
 
 impl Filter {
     pub fn for_terms(terms: usize) -> Self {
-        let lines = (terms * FILTER_BITS_PER_TERM).div_ceil(CONTENT_BYTES * 8).max(1);
-        Self { lines: vec![[0; CONTENT_BYTES]; lines] }
+        let count = (terms * FILTER_BITS_PER_TERM).div_ceil(CONTENT_BYTES * 8).max(1);
+        Self { lines: allocator_api2::vec![in Pages; [0; CONTENT_BYTES]; count] }
     }
 
     pub fn insert(&mut self, hash: u64) {

@@ -9,10 +9,13 @@ mod writer;
 
 use std::cmp::Ordering;
 
-use annal_core::{Checkpoint, bytes::Input};
+use annal_core::{
+    Checkpoint,
+    bytes::{Input, shared_length},
+};
 
 use self::{
-    entry::{Entry, Summary, common_prefix},
+    entry::{Entry, Summary},
     footer::Footer,
     lines::{Filter, LINE_BYTES, OFFSETS_PER_LINE},
 };
@@ -187,7 +190,7 @@ impl Run {
                 let entry = self.whole(Entry::take(&mut entries))?;
                 let order = if entry.shared == matched {
                     let rest = term.get(matched..).unwrap_or_default();
-                    let common = common_prefix(entry.suffix, rest);
+                    let common = shared_length(entry.suffix, rest);
                     matched += common;
                     entry.suffix.get(common).cmp(&rest.get(common))
                 } else {

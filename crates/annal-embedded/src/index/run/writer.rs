@@ -1,10 +1,13 @@
 //! Writing a run from terms in order, in memory that is bounded but for the filter.
 
-use annal_core::{Checkpoint, bytes::put_varint};
+use annal_core::{
+    Checkpoint,
+    bytes::{put_varint, shared_length},
+};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    Entry, Filter, Footer, INNER, LEAF, OFFSETS_PER_LINE, Run, Summary, common_prefix,
+    Entry, Filter, Footer, INNER, LEAF, OFFSETS_PER_LINE, Run, Summary,
     lines::{offsets_line, put_line},
 };
 use crate::{
@@ -17,7 +20,8 @@ use crate::{
 const BLOCK_ENTRIES: usize = 12;
 const BLOCK_BYTES: usize = 384;
 /// One large sync at the end would hold up the log's own for as long.
-const SPILL_BYTES: usize = 2 << 20;
+const SYNC_BYTES: usize = 2 << 20;
+const SPILL_BYTES: usize = 64 << 10;
 
 /// The unfinished block of one level of the tree.
 #[derive(Default)]
@@ -99,7 +103,7 @@ impl RunWriter {
         self.footer.root = self.put_block(level);
         self.footer.blocks_end = self.offset();
         self.buffer.resize(self.footer.filter_start() - self.spilled_bytes, 0);
-        for line in std::mem::take(&mut self.filter.lines) {
+        for line in std::mem::replace(&mut self.filter, Filter::for_terms(0)).lines {
             self.put_line(&line)?;
         }
         self.footer.offsets_start = self.offset();
@@ -120,7 +124,10 @@ impl RunWriter {
         self.footer.put(&mut self.buffer);
         self.spill(self.buffer.len())?;
         let bytes = match &mut self.file {
-            Some(file) => file.view(self.spilled_bytes)?,
+            Some(file) => {
+                file.sync()?;
+                file.view(self.spilled_bytes)?
+            }
             None => self.buffer.into(),
         };
         Ok(Run { footer: self.footer, bytes })
@@ -151,7 +158,7 @@ impl RunWriter {
             self.end_block(level);
         }
         let Some(block) = self.levels.get_mut(level) else { return };
-        let shared = common_prefix(&block.last_term, term);
+        let shared = shared_length(&block.last_term, term);
         let suffix = term.get(shared..).unwrap_or_default();
         Entry { shared, suffix, summary, payload }.put(&mut block.bytes);
         block.entries += 1;
@@ -196,8 +203,10 @@ impl RunWriter {
     fn spill(&mut self, count: usize) -> Outcome<()> {
         if let Some((file, bytes)) = self.file.as_ref().zip(self.buffer.get(..count)) {
             file.write_at(self.spilled_bytes, bytes)?;
-            file.sync()?;
             self.spilled_bytes += count;
+            if self.spilled_bytes.is_multiple_of(SYNC_BYTES) {
+                file.sync()?;
+            }
             self.buffer.drain(..count);
         }
         Ok(())
