@@ -12,10 +12,10 @@ use tokio_postgres::{Row, types::Type};
 use crate::{
     PostgresSink,
     cells::{Tables, range},
+    columns::signed,
     database::Database,
     fault::Outcome,
     follow::{Head, head_after},
-    read::signed,
     schema::Part,
     term::Term,
     verify::verify,

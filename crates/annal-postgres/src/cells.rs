@@ -10,9 +10,9 @@ use tokio_postgres::{Row, types::Type};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::{
+    columns::signed,
     database::{Database, Lease},
     fault::Outcome,
-    read::signed,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]

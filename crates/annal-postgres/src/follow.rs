@@ -10,10 +10,10 @@ use tokio::{
 use tokio_postgres::{Client, types::Type};
 
 use crate::{
+    columns::{checkpoint, signed},
     connect::Connection,
     database::Database,
     fault::{Fault, Outcome},
-    read::{checkpoint, signed},
     schema::Schema,
 };
 

@@ -5,6 +5,7 @@
 
 mod backend;
 mod cells;
+mod columns;
 mod connect;
 mod database;
 mod fault;
@@ -12,6 +13,7 @@ mod follow;
 mod outbox;
 mod read;
 mod schema;
+mod sieve;
 mod sink;
 mod term;
 mod verify;

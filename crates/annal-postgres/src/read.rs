@@ -4,45 +4,22 @@ use annal_core::{
     Batch, Checkpoint, Conflict, Error, Event, Flags, Header, Mark, Page, Query, Read, Timestamp,
     limits::PAGE_BYTES,
 };
-use tokio_postgres::{
-    Client, Row,
-    types::{FromSql, Type},
-};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use tokio_postgres::{Client, Row, types::Type};
 
 use crate::{
+    columns::{array, checkpoint, checksum, signed},
     database::Database,
     fault::{Fault, Outcome},
     schema::Schema,
+    sieve,
     term::Term,
 };
 
 const FETCH_EVENTS: u64 = 1024;
+/// While one in so many events of a term matches, fetching them beats sifting the index.
+const WORTH_FETCHING: usize = 8;
 /// A little over a page, so that one fetch usually shows whether more follows.
 const FETCH_BYTES: i32 = (PAGE_BYTES + PAGE_BYTES / 8) as i32;
-
-/// Covers all that the writer knows. The server adds position and time, by exclusive or.
-pub(crate) fn checksum(header: &Header, data: &[u8], envelope: &[u8]) -> i64 {
-    let seed = header.mark.0 ^ header.version.rotate_left(8) ^ u64::from(header.flags.0);
-    xxh3_64_with_seed(envelope, xxh3_64_with_seed(data, seed)).cast_signed()
-}
-
-/// Positions beyond a `bigint` are beyond any log too.
-pub(crate) fn signed(number: u64) -> i64 {
-    number.min(i64::MAX as u64 - 1).cast_signed()
-}
-
-/// The checkpoint in two columns, which are NULL for an empty log.
-pub(crate) fn checkpoint(row: &Row, position: &str, mark: &str) -> Outcome<Checkpoint> {
-    let number =
-        |column| row.try_get(column).map(|it: Option<i64>| it.unwrap_or(0).cast_unsigned());
-    Ok(Checkpoint { position: number(position)?, mark: Mark(number(mark)?) })
-}
-
-/// The array in a column, which is NULL if it was never filled.
-pub(crate) fn array<'a, T: FromSql<'a>>(row: &'a Row, column: &str) -> Outcome<Vec<T>> {
-    Ok(row.try_get::<_, Option<Vec<T>>>(column)?.unwrap_or_default())
-}
 
 impl Database {
     pub async fn read(&self, read: &Read) -> annal_core::Result<Page> {
@@ -64,14 +41,21 @@ async fn page(client: &Client, schema: &Schema, read: &Read) -> Outcome<Page> {
         false => read.query.matches(&event.to_stored().given),
     };
 
-    let (mut page, mut far_end) = (Page::default(), Checkpoint::START);
+    let can_sift = sets.iter().any(|sets| sets.len() > 1) && !sets.iter().any(Vec::is_empty);
+
+    let (mut page, mut far_end, mut sifts) = (Page::default(), Checkpoint::START, false);
     let mut rest = Read { limit: read.limit.saturating_add(1), ..read.clone() };
     for round in 0_usize.. {
-        // Each item goes by each of its sets in turn, and so gets on as fast as its rarest allows.
-        let names = sets.iter().map(|sets| sets.get(round.checked_rem(sets.len())?));
-        let names = names.collect::<Option<Vec<_>>>();
-        let names = names.map(|sets| sets.into_iter().flatten().map(|term| term.bytes()).collect());
-        let fetched = match fetch(client, schema, names, &rest).await? {
+        let wanted = if sifts {
+            Wanted::At(sieve::positions(client, schema, &sets, &rest, most_of(&rest)).await?)
+        } else {
+            // Each item's first set is its likely rarest.
+            let firsts = sets.iter().map(|sets| sets.first()).collect::<Option<Vec<_>>>();
+            firsts.map_or(Wanted::All, |firsts| {
+                Wanted::With(firsts.into_iter().flatten().map(|term| term.bytes()).collect())
+            })
+        };
+        let fetched = match fetch(client, schema, wanted, &rest).await? {
             Some(fetched) => fetched,
             None if round == 0 => return Err(Error::from(Conflict::History(read.history)).into()),
             None => return Err(Fault::Passing("history changed during a read".into())),
@@ -81,6 +65,7 @@ async fn page(client: &Client, schema: &Schema, read: &Read) -> Outcome<Page> {
             rest.before = rest.before.min(page.head.position + 1);
             (rest.history, rest.from_match) = (page.head, None);
         }
+        let found_before = page.events.len();
         for event in fetched.events.iter().filter(|event| matches(*event)) {
             let is_full = page.events.size_bytes() >= PAGE_BYTES;
             if page.events.len() as u64 == read.limit
@@ -98,6 +83,8 @@ async fn page(client: &Client, schema: &Schema, read: &Read) -> Outcome<Page> {
             None => break,
         }
         rest.limit = rest.limit.saturating_mul(8);
+        sifts |=
+            can_sift && (page.events.len() - found_before) * WORTH_FETCHING < fetched.events.len();
     }
     page.through = if read.backwards { Checkpoint::START } else { far_end };
     Ok(page)
@@ -134,15 +121,32 @@ struct Fetched {
     more: bool,
 }
 
+/// Which events in a read's range to fetch.
+enum Wanted {
+    All,
+    /// Those with any of these terms.
+    With(Vec<Vec<u8>>),
+    At(Vec<i64>),
+}
+
+fn most_of(read: &Read) -> usize {
+    read.limit.min(FETCH_EVENTS) as usize
+}
+
 /// `None` if the log does not hold the read's history.
 async fn fetch(
     client: &Client,
     schema: &Schema,
-    names: Option<Vec<Vec<u8>>>,
+    wanted: Wanted,
     read: &Read,
 ) -> Outcome<Option<Fetched>> {
-    let most = read.limit.min(FETCH_EVENTS) as i32;
-    let sql = format!("SELECT * FROM {schema}.read($1, $2, $3, $4, $5, $6, $7, $8)");
+    let most = most_of(read) as i32;
+    let (names, chosen) = match wanted {
+        Wanted::All => (None, None),
+        Wanted::With(names) => (Some(names), None),
+        Wanted::At(positions) => (None, Some(positions)),
+    };
+    let sql = format!("SELECT * FROM {schema}.read($1, $2, $3, $4, $5, $6, $7, $8, $9)");
     let [after, before, known] = [read.after, read.before, read.history.position].map(signed);
     let from_match = read.from_match.map(signed);
     let row = client
@@ -157,6 +161,7 @@ async fn fetch(
                 (&FETCH_BYTES, Type::INT4),
                 (&from_match, Type::INT8),
                 (&known, Type::INT8),
+                (&chosen, Type::INT8_ARRAY),
             ],
         )
         .await?;

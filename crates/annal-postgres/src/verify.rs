@@ -9,9 +9,9 @@ use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 use crate::{
     cells::{CELLS, KEYS},
+    columns::{array, signed},
     database::Database,
     fault::Fault,
-    read::{array, signed},
     term::Term,
 };
 

@@ -31,7 +31,8 @@ impl Prepared {
         Self { statements: HashMap::default(), token: fastrand::i64(0..), is_pooled }
     }
 
-    /// Runs a SELECT that gives one row and has no WHERE.
+    /// Runs a SELECT that gives one row and has no WHERE. The server runs a WITH that writes
+    /// whatever follows it, so that must have `{guard}` among its own conditions.
     pub async fn call(
         &mut self,
         client: &Client,
@@ -65,7 +66,8 @@ impl Prepared {
             Some(statement) => statement,
             None => {
                 let types = parameters.iter().map(|(_, kind)| kind.clone()).chain([Type::INT8]);
-                let guarded = format!("{sql} WHERE ${} = {}", parameters.len() + 1, self.token);
+                let guard = format!("${} = {}", parameters.len() + 1, self.token);
+                let guarded = format!("{} WHERE {guard}", sql.replace("{guard}", &guard));
                 let statement = client.prepare_typed(&guarded, &types.collect::<Vec<_>>()).await?;
                 self.statements.entry(sql.to_owned()).or_insert(statement)
             }

@@ -19,10 +19,10 @@ pub use self::{
     tables::{SqlTables, SqlTransaction},
 };
 use crate::{
+    columns::checkpoint,
     connect::Connection,
     database::{Database, Lease},
     fault::{Fault, Outcome},
-    read::checkpoint,
     schema::{Part, Schema, quoted},
 };
 

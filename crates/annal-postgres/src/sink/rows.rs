@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{PostgresSink, fenced, filter, generation, holding};
 use crate::{
-    cells::checksum, connect::Parameter, database::Lease, fault::Outcome, read::signed,
+    cells::checksum, columns::signed, connect::Parameter, database::Lease, fault::Outcome,
     schema::Schema,
 };
 

@@ -49,6 +49,7 @@ BEGIN
 END $$;
 
 -- Adds events after the head if all that the sender assumed is true, and else says what is not.
+-- A lone writer's plain INSERT takes the same lock, and makes the time and checksum in the same way.
 CREATE FUNCTION {schema}.append(
     request bigint, known bigint, known_mark bigint, pinned boolean, has_repeat boolean,
     -- These streams are at these versions, these terms have no position above these bounds,

@@ -25,11 +25,12 @@ BEGIN
     RETURN listed.last - coalesce(listed.back[cardinality(listed.back) - (listed.total - nth)], 0);
 END $$;
 
--- The first events between two positions that have any of these terms, or any at all for NULL.
+-- The first events between two positions that have any of these terms, or any at all for NULL,
+-- or else those at the `chosen` positions.
 -- `wanted` is the positions of up to `most` of them. The other arrays stop after `bytes`.
 CREATE FUNCTION {schema}.read(
     names bytea[], after bigint, before bigint, backwards boolean, most integer, bytes integer,
-    from_match bigint, known bigint,
+    from_match bigint, known bigint, chosen bigint[] DEFAULT NULL,
     OUT head bigint, OUT head_mark bigint, OUT known_mark bigint, OUT end_mark bigint,
     OUT wanted bigint[], OUT positions bigint[], OUT versions bigint[], OUT times bigint[],
     OUT marks bigint[], OUT checksums bigint[], OUT flags smallint[], OUT data bytea[],
@@ -52,7 +53,9 @@ BEGIN
 
     -- Of each term's rows the first may hold 256 positions outside the range, and the last, if it
     -- is cut, 256 in the wrong order.
-    IF names IS NULL AND NOT backwards THEN
+    IF chosen IS NOT NULL THEN
+        wanted := chosen;
+    ELSIF names IS NULL AND NOT backwards THEN
         wanted := ARRAY(SELECT generate_series(after + 1, least(before - 1, after + most)));
     ELSIF names IS NULL THEN
         wanted := ARRAY(SELECT generate_series(before - 1, greatest(after + 1, before - most), -1));
@@ -88,7 +91,7 @@ BEGIN
         FROM (
             (SELECT * FROM {schema}.log r
                 WHERE is_dense AND r.position BETWEEN wanted[1] AND wanted[cardinality(wanted)]
-                    AND (names IS NULL OR r.position IN (SELECT unnest(wanted)))
+                    AND ((names IS NULL AND chosen IS NULL) OR r.position IN (SELECT unnest(wanted)))
                 ORDER BY r.position)
             UNION ALL
             SELECT one.* FROM unnest(wanted) at,
@@ -96,6 +99,25 @@ BEGIN
             WHERE NOT is_dense
         ) l
     ) e WHERE coalesce(e.bytes_before, 0) < bytes;
+END $$;
+
+-- The first rows of each of these terms that may have positions between two others.
+CREATE FUNCTION {schema}.listings(names bytea[], after bigint, before bigint, backwards boolean, most integer)
+RETURNS TABLE (nth bigint, last bigint, back integer[]) LANGUAGE plpgsql STABLE {pinned plans} AS $$
+BEGIN
+    IF backwards THEN
+        RETURN QUERY SELECT n.nth, listed.* FROM unnest(names) WITH ORDINALITY n (name, nth), LATERAL (
+            SELECT t.last, t.back FROM {schema}.terms t WHERE t.term = name AND t.last > after
+                AND t.last <= coalesce((SELECT u.last FROM {schema}.terms u
+                    WHERE u.term = name AND u.last >= before ORDER BY u.last LIMIT 1), before)
+            ORDER BY t.last DESC LIMIT most
+        ) listed;
+    ELSE
+        RETURN QUERY SELECT n.nth, listed.* FROM unnest(names) WITH ORDINALITY n (name, nth), LATERAL (
+            SELECT t.last, t.back FROM {schema}.terms t WHERE t.term = name AND t.last > after
+            ORDER BY t.last LIMIT most
+        ) listed;
+    END IF;
 END $$;
 
 -- The positions on either side of the append that first had a term.

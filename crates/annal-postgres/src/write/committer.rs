@@ -83,7 +83,9 @@ impl Committer {
             if done.insert(place) {
                 let read =
                     Read { after: bound, before: head.position + 1, ..Read::new(query.clone()) };
-                match read::first(self.connection().await?, &database.schema, read).await? {
+                let connection = self.connection().await?;
+                let first = read::first(connection, &database.schema, read);
+                match database.connector.watchdog(connection).guard(first).await? {
                     Some(first) => {
                         let conflict = Conflict::Query { after, position: first.position };
                         corrections.conflicts.insert(place, conflict);
@@ -210,7 +212,12 @@ impl Committer {
         // Giving up is left to the tries below, each of which is a way to learn the outcome.
         let is_last_try = self.recover(fault, patience).await.map_err(Error::from).err();
         loop {
-            match async { request.settle(self.connection().await?, &database.schema).await }.await {
+            let attempt = async {
+                let connection = self.connection().await?;
+                let watchdog = database.connector.watchdog(connection);
+                watchdog.guard(request.settle(connection, &database.schema)).await
+            };
+            match attempt.await {
                 Ok(None) => return is_last_try.map_or(Ok(None), Err),
                 Ok(reply) => return Ok(reply),
                 Err(next) => fault = next,

@@ -9,10 +9,11 @@ mod knowledge;
 mod pace;
 mod plan;
 mod request;
+mod shortcut;
 
 use std::{sync::Arc, time::Instant};
 
-use annal_core::{Append, Checkpoint, Error, NewEvent, Receipt, Replica, Result};
+use annal_core::{Append, Checkpoint, Cut, Error, NewEvent, Receipt, Replica, Result};
 use tokio::sync::{mpsc, oneshot};
 
 use self::{committer::Committer, pace::Pace, plan::Answer};
@@ -52,9 +53,7 @@ impl Writer {
     }
 
     pub async fn append_chain(&self, mut chain: Vec<Append>) -> Vec<Result<Receipt>> {
-        let invalid =
-            chain.iter().enumerate().find_map(|(index, it)| Some((index, it.check().err()?)));
-        chain.truncate(invalid.as_ref().map_or(usize::MAX, |(index, _)| *index));
+        let cut = Cut::at_first_invalid(&mut chain);
         let mut receipts = Vec::with_capacity(chain.len());
         if !chain.is_empty() {
             let (answers, chain) = match self.ask(|reply| Job::Chain(chain, reply)).await {
@@ -68,10 +67,7 @@ impl Writer {
                 });
             }
         }
-        if receipts.last().is_none_or(|last| last.as_ref().is_ok_and(|last| !last.duplicate)) {
-            receipts.extend(invalid.map(|(_, error)| Err(error)));
-        }
-        receipts
+        cut.complete(receipts)
     }
 
     async fn look_up(&self, answer: Answer, append: &Append) -> Result<Receipt> {

@@ -65,7 +65,8 @@ impl<'a> Plan<'a> {
         knowledge: &Knowledge,
         corrections: &Corrections<'a>,
     ) -> Self {
-        let request = Request::new(knowledge.head);
+        let mut request = Request::new(knowledge.head);
+        request.is_one_append = matches!(chains, [chain] if chain.len() == 1);
         let plan = Self { request, watchers: Vec::new(), seers: Vec::new(), drafts: Vec::new() };
         let mut planner = Planner { plan, knowledge, corrections, versions: HashMap::default() };
         planner.versions.reserve(chains.len());

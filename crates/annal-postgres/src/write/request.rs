@@ -8,9 +8,10 @@ use foldhash::HashMap;
 use tokio_postgres::types::Type;
 
 use crate::{
+    columns::{array, checkpoint, checksum, signed},
     connect::{Connection, Parameter},
     fault::Outcome,
-    read::{self, array, checkpoint, checksum, signed},
+    read,
     schema::Schema,
     term::Term,
 };
@@ -25,9 +26,21 @@ pub(super) struct Entry<'a> {
     pub header: Header,
 }
 
+impl Entry<'_> {
+    /// Its envelope, and its checksum.
+    pub fn pack(&self) -> (Vec<u8>, i64) {
+        let mut envelope = Vec::with_capacity(128);
+        Envelope::pack(self.given, self.key, &mut envelope);
+        let checksum = checksum(&self.header, self.given.data.as_bytes(), &envelope);
+        (envelope, checksum)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Request<'a> {
     id: Mark,
+    /// Whether it is for just one append, so that no answer needs the time of the head.
+    pub is_one_append: bool,
     /// A checkpoint that the log must hold, and if `is_pinned` must end at.
     pub known: Checkpoint,
     pub is_pinned: bool,
@@ -91,6 +104,13 @@ impl<'a> Request<'a> {
     }
 
     pub async fn send(&self, connection: &mut Connection, schema: &Schema) -> Outcome<Reply> {
+        if let Some(reply) = self.try_shortcut(connection, schema).await? {
+            return Ok(reply);
+        }
+        self.call_append(connection, schema).await
+    }
+
+    async fn call_append(&self, connection: &mut Connection, schema: &Schema) -> Outcome<Reply> {
         let number = |mark: Mark| mark.0.cast_signed();
         let (asked, assumed): (Vec<_>, Vec<_>) = self
             .versions
@@ -103,13 +123,7 @@ impl<'a> Request<'a> {
         let (seen, seen_marks): (Vec<_>, Vec<_>) =
             self.seen.iter().map(|seen| (signed(seen.position), number(seen.mark))).unzip();
 
-        let (mut envelopes, mut checksums) = (Vec::new(), Vec::new());
-        for Entry { given, key, header } in &self.entries {
-            let mut envelope = Vec::with_capacity(128);
-            Envelope::pack(given, *key, &mut envelope);
-            checksums.push(checksum(header, given.data.as_bytes(), &envelope));
-            envelopes.push(envelope);
-        }
+        let (envelopes, checksums): (Vec<_>, Vec<_>) = self.entries.iter().map(Entry::pack).unzip();
         let times =
             self.keeps_times.then(|| self.column(|entry| entry.header.recorded_at.micros()));
         let IndexRows { terms, lasts, versions, backs } = self.index_rows();
@@ -211,7 +225,18 @@ impl<'a> Request<'a> {
         schema: &Schema,
     ) -> Outcome<Option<Reply>> {
         let Some(Entry { given, header, .. }) = self.entries.first() else { return Ok(None) };
-        let [id, fence] = [self.id, Mark::random()].map(|mark| mark.0.cast_signed());
+        let mut id = self.id;
+        if self.lone_entry().is_some() {
+            // The shortcut heeds no abandoning, but it is for one position. After this, that
+            // position is taken, or follows another history.
+            let reply = self.call_append(connection, schema).await?;
+            if let Verdict::Applied(_) = reply.verdict {
+                return Ok(Some(reply));
+            }
+            // Its own id stays good for the next try at this.
+            id = Mark::random();
+        }
+        let [id, fence] = [id, Mark::random()].map(|mark| mark.0.cast_signed());
         let abandon = format!("SELECT {schema}.abandon($1, $2)");
         connection.call(&abandon, &[(&id, Type::INT8), (&fence, Type::INT8)]).await?;
 

@@ -3,6 +3,7 @@
 
 mod contract;
 mod logins;
+mod lone_writer;
 mod order;
 mod schemas;
 mod sink;

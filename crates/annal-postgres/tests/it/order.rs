@@ -91,6 +91,52 @@ async fn order_and_checkpoints_survive_a_dump_into_a_fresh_server() {
 }
 
 #[tokio::test]
+async fn a_query_of_several_common_terms_finds_just_its_events_in_both_directions() {
+    let server = Server::start();
+    let (store, mut random) = (open(&server.url()).await, fastrand::Rng::with_seed(3));
+    let mut events = Vec::new();
+    while events.len() < 30_000 {
+        let count = if random.u8(..10) == 0 { random.usize(1..900) } else { 1 };
+        let batch = Vec::from_iter((0..count).map(|_| {
+            let event = NewEvent::new("a", *random.choice(&["X", "Y", "Z"]).unwrap(), "{}");
+            let odds = [("most", 2), ("some", 30), ("few", 1500)].into_iter();
+            odds.filter(|(_, odds)| random.u32(..odds) == 0).fold(event, |it, (tag, _)| it.tag(tag))
+        }));
+        events.extend(batch.clone());
+        store.append(Append::new(batch)).await.unwrap();
+    }
+    let queries = [
+        Query::tag("most").tag("few").into(),
+        Query::tag("most").tag("absent").into(),
+        Query::tag("most").types(["X", "Y"]).into(),
+        Query::tag("most").tag("some").types(["Z"]).or(Query::tag("few")),
+        Query::stream("a").tag("few").or(Query::types(["X"]).tag("some")),
+    ];
+    for (query, backwards) in queries.iter().flat_map(|query| [(query, false), (query, true)]) {
+        let (after, before) = (random.u64(..500), 30_000 - random.u64(..500));
+        let matching = (1..).zip(&events).filter(|(_, event)| query.matches(event));
+        let mut expected = Vec::from_iter(matching.map(|(position, _)| position));
+        expected.retain(|&position| after < position && position < before);
+        if backwards {
+            expected.reverse();
+        }
+        for limit in [3, u64::MAX] {
+            let mut read = Read { after, before, backwards, limit, ..Read::new(query.clone()) };
+            let mut found = Vec::new();
+            loop {
+                let page = store.read(&read).await.unwrap();
+                found.extend(page.events.iter().map(|event| event.position()));
+                read.advance(&page);
+                if !page.more || read.limit == 0 {
+                    break;
+                }
+            }
+            assert_eq!(found, expected[..expected.len().min(limit as usize)], "{query:?}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn pages_rise_whatever_the_order_of_the_rows_on_disk() {
     let server = Server::start();
     let store = open(&server.url()).await;
