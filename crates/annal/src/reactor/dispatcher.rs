@@ -13,6 +13,7 @@ use tracing::Instrument;
 use super::{
     Reactor,
     courier::{Courier, Outcome, Place, Recipient, Tries},
+    fleet::Fleet,
     ledger::{Hold, Ledger, RESET_ADVICE},
     relay::Convoy,
     subscription::Subscription,
@@ -31,8 +32,6 @@ const SAVE_INTERVAL: Duration = Duration::from_millis(50);
 /// The same, when the reactor has only passed events that it does not read.
 const QUIET_SAVE_INTERVAL: Duration = Duration::from_secs(1);
 const REFILL_EVENTS: u64 = 256;
-/// So many of a relay's single events wait in line, so that sending goes on while the ledger is saved.
-const LINED_UP_EVENTS: usize = 256;
 
 pub(super) struct Dispatch {
     pub reactor: Arc<Reactor>,
@@ -91,7 +90,7 @@ impl Work for Dispatch {
             subscription,
             window,
             deliveries: JoinSet::new(),
-            convoys: JoinSet::new(),
+            fleet: Fleet::default(),
             ledger_revision: revision,
             saved_at: Instant::now(),
             saved_through: 0,
@@ -114,8 +113,8 @@ struct Dispatcher<'a> {
     read: Read,
     window: Window,
     deliveries: JoinSet<Attempt>,
-    /// A relay's batches. Its retries are among the deliveries.
-    convoys: JoinSet<Attempt>,
+    /// A relay's first attempts. Its retries are among the deliveries.
+    fleet: Fleet,
     ledger_revision: u64,
     saved_at: Instant,
     saved_through: u64,
@@ -127,7 +126,7 @@ struct Dispatcher<'a> {
 impl Dispatcher<'_> {
     async fn run(mut self) -> Result<(), Failure> {
         let session = self.session;
-        while !(session.is_stopping() && self.deliveries.is_empty() && self.convoys.is_empty()) {
+        while !(session.is_stopping() && self.deliveries.is_empty() && self.fleet.is_idle()) {
             let goes_on = !session.is_stopping();
             if goes_on {
                 if let Err(failure) = self.refill().await {
@@ -148,11 +147,8 @@ impl Dispatcher<'_> {
                         self.settle(finished);
                     }
                 }
-                Some(finished) = self.convoys.join_next() => {
-                    self.settle(finished);
-                    while let Some(finished) = self.convoys.try_join_next() {
-                        self.settle(finished);
-                    }
+                due = self.fleet.until_due(), if !self.fleet.is_idle() => {
+                    due.unwrap_or_else(|error| self.fail(Failure::stop(error)));
                 }
                 woken = session.store.backend().wait(self.read.after), if has_room => {
                     if let Err(failure) = async { woken?; self.read_page().await }.await {
@@ -163,6 +159,7 @@ impl Dispatcher<'_> {
                 () = session.stopping(), if goes_on => {}
                 else => {}
             }
+            self.note_all(self.fleet.collect());
         }
         self.save().await?;
         self.publish();
@@ -200,19 +197,7 @@ impl Dispatcher<'_> {
 
     fn send_couriers(&mut self) {
         if let Some(pace) = self.courier.reactor.pace {
-            // What cannot go at once is left in the window, so that batches grow with the load.
-            let lined_up = if pace.batch_events == 1 { LINED_UP_EVENTS } else { 0 };
-            while self.convoys.len() < self.courier.reactor.concurrency.saturating_add(lined_up)
-                && let Some(convoy) = self.window.take_convoy(pace)
-                && let Some(first) = convoy.events.first()
-            {
-                let courier = self.courier.clone();
-                let mut place = courier.recipient.line_up(first);
-                let delivery =
-                    async move { (courier.carry(&mut *place, convoy, Tries::FIRST).await, place) };
-                self.convoys.spawn(delivery.in_current_span());
-            }
-            return;
+            return self.fleet.send(&self.courier, &mut self.window, pace);
         }
         let ready: Vec<_> = self.window.take_ready(self.courier.reactor.batch_events).collect();
         for (events, lane) in ready {
@@ -247,16 +232,18 @@ impl Dispatcher<'_> {
     }
 
     fn settle(&mut self, finished: Result<Attempt, JoinError>) {
-        self.has_unsaved_work = true;
         match finished {
-            Ok((outcomes, _place)) => {
-                outcomes.into_iter().for_each(|(lane, outcome)| self.note(lane, outcome))
-            }
+            Ok((outcomes, _place)) => self.note_all(outcomes),
             Err(error) => self.fail(Failure::stop(error)),
         }
     }
 
+    fn note_all(&mut self, outcomes: Vec<(String, Outcome)>) {
+        outcomes.into_iter().for_each(|(lane, outcome)| self.note(lane, outcome));
+    }
+
     fn note(&mut self, lane: String, outcome: Outcome) {
+        self.has_unsaved_work = true;
         match outcome {
             Outcome::Handled(count) => self.window.handled(lane, count),
             Outcome::Retry { first, tries, delay } => {

@@ -3,6 +3,7 @@
 mod courier;
 mod delivery;
 mod dispatcher;
+mod fleet;
 mod group;
 pub(crate) mod ledger;
 mod relay;
