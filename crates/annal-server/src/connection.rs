@@ -18,7 +18,7 @@ use hyper::{
     service::{Service as _, service_fn},
 };
 use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
+    rt::{TokioIo, TokioTimer},
     server::conn::auto::Builder,
     service::TowerToHyperService,
 };
@@ -34,6 +34,7 @@ use crate::{
     backlog::Backlog,
     service::{Quota, Service},
     socket::Socket,
+    streams::{Executor, Streams},
 };
 
 /// A request's line and headers, and also what waits to be sent to a client that is not reading.
@@ -53,23 +54,26 @@ pub(crate) struct Connections {
     service: Arc<Service>,
     router: Router,
     tls: Option<TlsAcceptor>,
-    http: Builder<TokioExecutor>,
     apologies: Quota,
 }
 
 impl Connections {
     pub fn new(service: Arc<Service>, router: Router, tls: Option<TlsAcceptor>) -> Self {
-        let mut http = Builder::new(TokioExecutor::new());
+        Self { service, router, tls, apologies: Quota::new(APOLOGIES, "apologies") }
+    }
+
+    fn http(&self, executor: Executor) -> Builder<Executor> {
+        let (mut http, idle_time) = (Builder::new(executor), self.service.limits.idle_time);
         (http.http1().timer(TokioTimer::new()))
-            .header_read_timeout(service.limits.idle_time)
+            .header_read_timeout(idle_time)
             .max_buf_size(BUFFER_BYTES);
         (http.http2().timer(TokioTimer::new()))
             .max_concurrent_streams(HTTP2_STREAMS)
             .max_header_list_size(BUFFER_BYTES as u32)
             .max_send_buf_size(BUFFER_BYTES)
-            .keep_alive_interval(service.limits.idle_time / 2)
-            .keep_alive_timeout(service.limits.idle_time);
-        Self { service, router, tls, http, apologies: Quota::new(APOLOGIES, "apologies") }
+            .keep_alive_interval(idle_time / 2)
+            .keep_alive_timeout(idle_time);
+        http
     }
 
     pub async fn serve(self: Arc<Self>, stream: TcpStream) {
@@ -146,13 +150,18 @@ impl Connections {
                 })
             }
         });
-        let mut connection = pin!(self.http.serve_connection(TokioIo::new(socket), answer));
-        tokio::select! {
-            biased;
-            ended = &mut connection => return ended,
-            () = stopping.cancelled() => {}
-        }
-        connection.as_mut().graceful_shutdown();
-        connection.await
+        let streams = Streams::default();
+        let http = self.http(streams.executor());
+        let mut connection = pin!(http.serve_connection(TokioIo::new(socket), answer));
+        let until_ended = async {
+            tokio::select! {
+                biased;
+                ended = &mut connection => return ended,
+                () = stopping.cancelled() => {}
+            }
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        };
+        streams.run(until_ended).await
     }
 }

@@ -36,6 +36,7 @@ mod route;
 mod server;
 mod service;
 mod socket;
+mod streams;
 mod versioned;
 
 pub use access::{Grant, Right, Token, Tokens};
