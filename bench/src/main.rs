@@ -40,11 +40,10 @@ impl Bench {
 }
 
 fn main() -> Result<()> {
+    // sqlx switches tracing's `log` feature on, which slows every span until there is a subscriber.
+    tracing::subscriber::set_global_default(tracing::subscriber::NoSubscriber::new())?;
     if let Ok(job) = env::var(workloads::growth::child::JOB_VARIABLE) {
         return workloads::growth::child::run(&job);
-    }
-    if let Ok(folder) = env::var(workloads::served::FOLDER_VARIABLE) {
-        return workloads::served::serve(&folder);
     }
     if let Ok(job) = env::var(workloads::postgres::processes::JOB_VARIABLE) {
         return workloads::postgres::processes::child(&job);

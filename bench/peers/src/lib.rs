@@ -8,6 +8,7 @@ mod redb;
 mod sqlite;
 mod umadb;
 mod umadb_server;
+mod writers;
 
 use std::{fs, path::Path};
 
@@ -16,6 +17,7 @@ use bench_contract::{Contender, Digest, Event};
 pub use kurrent_client::KurrentClient;
 use tokio::runtime::Handle;
 pub use umadb_server::UmaDbServer;
+pub use writers::{SetUp, Writers};
 
 use crate::committer::Committer;
 

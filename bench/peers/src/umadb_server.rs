@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use crate::Writers;
 use anyhow::{Context, Result};
 use bench_contract::{Contender, Depth, Digest, Event, Running, Script};
 use prost::{Message, bytes::Bytes};
@@ -97,12 +98,14 @@ struct ReadResponse {
 pub struct UmaDbServer {
     client: Grpc<Channel>,
     runtime: Handle,
+    endpoint: Endpoint,
+    writers: Writers,
     _process: Running,
 }
 
 impl UmaDbServer {
     /// Starts the program that `BENCH_UMADB` names.
-    pub fn start(folder: &Path, runtime: &Handle) -> Result<Self> {
+    pub fn start(folder: &Path, runtime: &Handle, writers: Writers) -> Result<Self> {
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
         let mut command = Command::new(env::var_os("BENCH_UMADB").context("use bench/run")?);
         command.args(["--listen", &address.to_string(), "--read-method", "mmap", "--db-path"]);
@@ -116,7 +119,7 @@ impl UmaDbServer {
         };
         let channel = (0..200).find_map(connect).context("UmaDB's server did not start")?;
         let client = Grpc::new(channel).max_decoding_message_size(usize::MAX);
-        Ok(Self { client, runtime: runtime.clone(), _process })
+        Ok(Self { client, runtime: runtime.clone(), endpoint, writers, _process })
     }
 
     fn digest(&self, query: Option<Query>, depth: Depth) -> Result<Digest> {
@@ -177,15 +180,11 @@ impl Contender for UmaDbServer {
         Ok(0)
     }
 
-    fn append(&mut self, writers: &Arc<[Script]>) -> Result<()> {
-        let spawn = |writer: usize| {
-            let (client, writers) = (self.client.clone(), writers.clone());
-            self.runtime.spawn(async move {
-                write(client, writers.get(writer).map(Vec::as_slice).unwrap_or_default()).await
-            })
-        };
-        let running: Vec<_> = (0..writers.len()).map(spawn).collect();
-        running.into_iter().try_for_each(|task| self.runtime.block_on(task)?)
+    fn append(&mut self, scripts: &Arc<[Script]>) -> Result<()> {
+        let connect = async || Ok(Grpc::new(self.endpoint.connect().await?));
+        self.writers.run(scripts, connect, |client, scripts, number| async move {
+            write(client, scripts.get(number).map(Vec::as_slice).unwrap_or_default()).await
+        })
     }
 
     fn read(&mut self, streams: &Arc<[String]>, depth: Depth) -> Result<Vec<Digest>> {

@@ -66,6 +66,7 @@ pub static ALL: &[Workload] = &[
     beside_peers("slow-append-batch", |bench, name| slow_append::run(bench, name, BATCH)),
     alone("shapes", shapes::embedded),
     alone("remote-shapes", shapes::remote),
+    alone("cli-shapes", shapes::command_line),
     alone("import", import::run),
     alone("export-sql", export_sql::run),
     alone("backup", backup::run),

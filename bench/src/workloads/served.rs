@@ -1,4 +1,4 @@
-//! `remote-scan` and the `http-append` and `grpc-append` workloads: a server in a process of its own.
+//! `remote-scan` and the `http-append` and `grpc-append` workloads: `annal serve` in a process of its own.
 
 use std::{
     env, fs,
@@ -6,17 +6,16 @@ use std::{
     path::Path,
     process::{Command, Stdio},
     sync::Arc,
+    thread,
 };
 
-use annal::Store;
-use annal_server::{Options, Server};
 use anyhow::{Context, Result, ensure};
 use bench_contract::{Contender, Depth, Digest, Event, Running, Script};
-use bench_peers::{KurrentClient, UmaDbServer};
+use bench_peers::{KurrentClient, SetUp, UmaDbServer, Writers};
 use http_body_util::{BodyExt, Full};
 use hyper::{Request, body::Bytes, client::conn::http1};
 use hyper_util::rt::TokioIo;
-use tokio::{net::TcpStream, runtime::Runtime};
+use tokio::net::TcpStream;
 
 use super::append::Shape;
 use crate::{
@@ -26,17 +25,9 @@ use crate::{
     stores::Stores,
 };
 
-/// Makes this program a server for the store in the folder that it names.
-pub const FOLDER_VARIABLE: &str = "BENCH_SERVE";
-
-pub fn serve(folder: &str) -> Result<()> {
-    Runtime::new()?.block_on(async {
-        let options = Options { listen: "127.0.0.1:0".into(), ..Options::default() };
-        let server = Server::bind(Store::open(folder).await?, options).await?;
-        println!("{}", server.address());
-        server.run(std::future::pending()).await;
-        Ok(())
-    })
+/// The `annal` command.
+pub fn program() -> Result<std::ffi::OsString> {
+    env::var_os("BENCH_ANNAL").context("start this with bench/run")
 }
 
 /// How appends reach Annal's server.
@@ -49,7 +40,7 @@ pub enum Protocol {
 /// It appends as any language would, and reads as a remote store.
 pub struct AnnalServer {
     protocol: Protocol,
-    grpc: KurrentClient,
+    writers: Writers,
     pub remote: Annal,
     address: Arc<str>,
     _process: Running,
@@ -57,16 +48,19 @@ pub struct AnnalServer {
 
 impl AnnalServer {
     pub fn start(folder: &Path, bench: &Bench) -> Result<Self> {
-        let mut command = Command::new(env::current_exe()?);
-        let mut process =
-            Running(command.env(FOLDER_VARIABLE, folder).stdout(Stdio::piped()).spawn()?);
-        let output = BufReader::new(process.0.stdout.take().context("no output")?);
-        let address = output.lines().next().context("the server did not start")??;
+        let mut command = Command::new(program()?);
+        command.args(["serve", "--listen", "127.0.0.1:0", "--store"]).arg(folder);
+        let mut process = Running(command.stderr(Stdio::piped()).spawn()?);
+        let mut log = BufReader::new(process.0.stderr.take().context("no log")?).lines();
+        let listening: serde_json::Value =
+            serde_json::from_str(&log.next().context("the server did not start")??)?;
+        let url = listening.get("url").and_then(|url| url.as_str()?.strip_prefix("http://"));
+        let address = url.with_context(|| format!("the server said {listening}"))?.to_owned();
+        thread::spawn(|| log.map_while(Result::ok).for_each(|line| eprintln!("{line}")));
         let remote = Annal::open(Path::new(&format!("http://{address}")), bench.runtime.handle())?;
-        let grpc = bench.runtime.block_on(KurrentClient::connect(&address))?;
         Ok(Self {
             protocol: Protocol::Json,
-            grpc,
+            writers: Writers::new(bench.runtime.handle())?,
             remote,
             address: address.into(),
             _process: process,
@@ -118,15 +112,18 @@ impl Contender for AnnalServer {
         Ok(0)
     }
 
-    fn append(&mut self, writers: &Arc<[Script]>) -> Result<()> {
-        self.remote.tasks(0..writers.len(), |_, writer| {
-            let (address, writers) = (self.address.clone(), writers.clone());
-            let (protocol, grpc) = (self.protocol, self.grpc.clone());
+    fn append(&mut self, scripts: &Arc<[Script]>) -> Result<()> {
+        let connect = async || match self.protocol {
+            Protocol::Json => Ok(None),
+            Protocol::Kurrent => KurrentClient::connect(&self.address).await.map(Some),
+        };
+        self.writers.run(scripts, connect, |grpc, scripts, number| {
+            let address = self.address.clone();
             async move {
-                let script = writers.get(writer).map(Vec::as_slice).unwrap_or_default();
-                match protocol {
-                    Protocol::Json => write(&address, script).await,
-                    Protocol::Kurrent => grpc.write(script).await,
+                let script = scripts.get(number).map(Vec::as_slice).unwrap_or_default();
+                match grpc {
+                    None => write(&address, script).await,
+                    Some(grpc) => grpc.write(script).await,
                 }
             }
         })
@@ -146,11 +143,12 @@ fn servers(bench: &mut Bench) -> Result<&mut Stores<AnnalServer>> {
     if bench.servers.is_none() {
         let folder = bench.scratch.join("served");
         fs::create_dir(&folder)?;
+        let annal = AnnalServer::start(&folder.join("annal"), bench)?;
         let mut peers: Vec<Box<dyn Contender>> = Vec::new();
         if !bench.options.only_annal {
-            peers.push(Box::new(UmaDbServer::start(&folder, bench.runtime.handle())?));
+            let (runtime, writers) = (bench.runtime.handle(), annal.writers.clone());
+            peers.push(Box::new(UmaDbServer::start(&folder, runtime, writers)?));
         }
-        let annal = AnnalServer::start(&folder.join("annal"), bench)?;
         bench.servers = Some(Stores::filled(annal, peers, bench.generator)?);
     }
     bench.servers.as_mut().context("no servers")
@@ -165,8 +163,14 @@ pub fn append(bench: &mut Bench, name: &str, shape: Shape, protocol: Protocol) -
     let (sample, generator) = (bench.options.sample, bench.generator);
     let servers = servers(bench)?;
     servers.annal.protocol = protocol;
-    let rates = servers
-        .rates(sample, |store, unused, steps| shape.sample(store, generator, unused, steps))?;
-    let figures = rates.iter().map(|steps| steps * shape.step_events());
+    let mut figures = vec![0.0; servers.all().count()];
+    for set_up in SetUp::ALL.into_iter().filter(|&it| shape.writers > 1 || it != SetUp::Apart) {
+        servers.annal.writers.choose(set_up);
+        let rates = servers
+            .rates(sample, |store, unused, steps| shape.sample(store, generator, unused, steps))?;
+        let rates = Vec::from_iter(rates.iter().map(|steps| steps * shape.step_events()));
+        eprintln!("{name}, {set_up:?}: {rates:.0?}");
+        figures.iter_mut().zip(rates).for_each(|(best, rate)| *best = rate.max(*best));
+    }
     Ok(vec![servers.row(name, Unit::Rate("events/s"), figures).target(2.0)])
 }

@@ -12,7 +12,7 @@ pub const RARE_EVENTS: u64 = 10;
 
 #[derive(annal::Event, Serialize, Deserialize)]
 pub struct Ticked {
-    place: u64,
+    pub place: u64,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

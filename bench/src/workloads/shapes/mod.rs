@@ -1,7 +1,8 @@
-//! `shapes`, `remote-shapes` and `pg-shapes`: work that is unlike the main workloads' payments, one
+//! The `shapes` workloads: work that is unlike the main workloads' payments, one
 //! call after another, with each call's time. They are there to find gaps, and have no peers.
 
 mod log;
+mod reacting;
 
 use std::{
     path::Path,
@@ -15,7 +16,10 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 
 use self::log::{EVENTS, LONG_EVENTS, Meter, RARE_EVENTS, TINY_STREAMS};
-use super::{postgres::SETTINGS, served::AnnalServer};
+use super::{
+    postgres::SETTINGS,
+    served::{self, AnnalServer},
+};
 use crate::{
     Bench,
     latency::Latencies,
@@ -51,6 +55,35 @@ pub fn postgres(bench: &mut Bench, name: &str) -> Result<Vec<Row>> {
         let store = Store::open(server.url()).await?;
         run.all(&store).await?;
         store.close().await?;
+        Ok(run.rows)
+    })
+}
+
+/// Each call is a new `annal` process, whose output is read through a pipe.
+pub fn command_line(bench: &mut Bench, name: &str) -> Result<Vec<Row>> {
+    let (folder, program) = (bench.scratch.join(name), served::program()?);
+    let lines_of = |arguments: &[&str], lines: u64| {
+        let output = Command::new(&program).arg("--store").arg(&folder).args(arguments).output()?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        ensure!(output.stdout.iter().filter(|&&byte| byte == b'\n').count() as u64 == lines);
+        Ok(())
+    };
+    let stream = |number| log::tiny_stream(number % TINY_STREAMS);
+    let mut run = Run::new(bench, name);
+    bench.runtime.block_on(async {
+        let store = Store::open(&folder).await?;
+        log::load(&store).await?;
+        store.close().await?;
+        run.time("start", async |_| lines_of(&["--version"], 1)).await?;
+        run.time("stream", async |number| lines_of(&["read", &stream(number)], 2)).await?;
+        let both_tags = ["read", "--tag", "even", "--tag", "odd"];
+        run.time("two-common-tags", async |_| lines_of(&both_tags, RARE_EVENTS)).await?;
+        run.time("long-stream", async |_| lines_of(&["read", "meter-1"], LONG_EVENTS)).await?;
+        run.time("stats", async |_| lines_of(&["stats"], 1)).await?;
+        run.time("append-20b", async |number| {
+            lines_of(&["append", &stream(number), "Noted", r#"{"count":1234567890}"#], 1)
+        })
+        .await?;
         Ok(run.rows)
     })
 }
@@ -109,6 +142,8 @@ impl Run {
         self.past(store).await?;
         self.once("1-view", log::one_view(store)).await?;
         self.once("20-views", log::twenty_views(store)).await?;
+        self.once("reactor", reacting::reactor(store)).await?;
+        self.once("process", reacting::process(store)).await?;
         self.appends(store).await
     }
 
