@@ -36,6 +36,7 @@ mod projection;
 pub mod proof;
 mod reactor;
 pub mod schema;
+mod spans;
 #[cfg(feature = "sql")]
 pub mod sql;
 mod store;

@@ -23,7 +23,8 @@ async fn its_events_are_durable_indexed_and_never_older_than_the_head() {
     server
         .sql("CREATE TABLE commits (setting text, is_short boolean); GRANT ALL ON commits TO app");
     let note = "INSERT INTO commits
-        VALUES (current_setting('synchronous_commit'), current_query() LIKE 'WITH%')";
+        SELECT current_setting('synchronous_commit'), query LIKE 'WITH%'
+        FROM pg_stat_activity WHERE pid = pg_backend_pid()";
     at_commit(&server, "a", note);
     let future = 4_000_000_000_000_000_i64;
     server.sql(&format!(

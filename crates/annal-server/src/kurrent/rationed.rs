@@ -14,7 +14,9 @@ pub(super) fn decode<M: Message + Default>(message: &[u8], fields: usize) -> Res
         false => M::decode(&mut input),
     };
     if input.reads_left == 0 {
-        let cause = "has too many nested fields; send fewer events or properties at once";
+        let cause = format!(
+            "is over the limit of {fields} nested fields; send fewer events or properties at once"
+        );
         return Err(Error::problem(Problem::TooLarge, "message", cause));
     }
     decoded.map_err(|cause| Error::invalid("message", cause))

@@ -138,17 +138,15 @@ impl<B: Boundary> Command<B> {
 
     async fn run(mut self) -> Result<DoneFor<B>> {
         let wrappers = self.store.commands().wrappers.read().clone();
-        let span = tracing::info_span!(
-            "command",
-            command = self.name,
-            streams = field::Empty,
-            correlation_id = self.metadata.correlation_id(),
-            position = field::Empty,
-        );
-        // With its `log` feature, tracing works out the fields even of a span that nobody sees.
-        if !span.is_disabled() {
-            span.record("streams", self.streams().unwrap_or_default().join(" "));
-        }
+        let span = crate::spans::if_heard(|| {
+            tracing::info_span!(
+                "command",
+                command = self.name,
+                streams = self.streams().unwrap_or_default().join(" "),
+                correlation_id = self.metadata.correlation_id(),
+                position = field::Empty,
+            )
+        });
         let wrapped = match wrappers {
             Some(wrappers) => Some(span.in_scope(|| self.wrap(wrappers, &span))?),
             None => None,

@@ -74,6 +74,9 @@ pub(crate) struct Registration {
     pub kind: ConsumerKind,
     items: Vec<QueryItem>,
     system: bool,
+    /// Whether it has ever had another query, from which its rows may still be.
+    #[serde(default)]
+    pub had_other_query: bool,
     pub paused: bool,
     /// Stands for the latest request to rebuild.
     pub rebuild: u64,
@@ -131,8 +134,18 @@ impl Registration {
         });
         let (name, skips, builds) = (name.to_owned(), Vec::new(), Vec::from_iter(build));
         let program = program.to_owned();
-        let new =
-            Self { name, kind, items, system, paused: false, rebuild: 0, skips, program, builds };
+        let new = Self {
+            name,
+            kind,
+            items,
+            system,
+            had_other_query: false,
+            paused: false,
+            rebuild: 0,
+            skips,
+            program,
+            builds,
+        };
         let mut attempts_left = WRITE_ATTEMPTS;
         loop {
             let kept = cells::get::<Self>(store, &key).await?;
@@ -178,6 +191,7 @@ impl Registration {
     fn followed_by(&self, new: &Self) -> Self {
         let mut next = Self { kind: new.kind, program: new.program.clone(), ..self.clone() };
         if !new.builds.iter().any(|build| self.builds.contains(build)) {
+            next.had_other_query |= self.query() != new.query();
             (next.items, next.system) = (new.items.clone(), new.system);
             next.builds.extend_from_slice(&new.builds);
             next.builds.drain(..next.builds.len().saturating_sub(REMEMBERED_BUILDS));

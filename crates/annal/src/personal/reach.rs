@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::{ERASURES, SubjectForgotten, forget};
 use crate::{
     ConsumerKind, DomainEvent, Store,
-    consumer::{Lease, Standing},
+    consumer::{Lease, Registration, Standing},
 };
 
 pub(crate) struct Reach {
@@ -168,7 +168,9 @@ pub(super) async fn behind(store: &Store, subject: &str, position: u64) -> Resul
             // Until a rebuild ends there are other rows, which another query may have filled.
             Lease::all(store, &consumer.name).await?.iter().any(Standing::is_rebuilding)
                 || (consumer.position < position
-                    && reads_any(store, &consumer.query, &[(position, subject.to_owned())]).await?)
+                    && (Registration::load(store, &consumer.name).await?.value.had_other_query
+                        || reads_any(store, &consumer.query, &[(position, subject.to_owned())])
+                            .await?))
         };
         names.extend(is_behind.then_some(consumer.name));
     }

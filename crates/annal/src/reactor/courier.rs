@@ -216,19 +216,16 @@ impl Courier {
     }
 
     pub fn span(&self, event: Event<'_>, attempt: u32) -> tracing::Span {
-        let span = tracing::info_span!(
-            "react",
-            reactor = self.session.name(),
-            stream = event.stream(),
-            position = event.position(),
-            attempt,
-            correlation_id = tracing::field::Empty,
-        );
-        // With its `log` feature, tracing works out the fields even of a span that nobody sees.
-        if !span.is_disabled() {
-            span.record("correlation_id", Metadata::following(event).correlation_id());
-        }
-        span
+        crate::spans::if_heard(|| {
+            tracing::info_span!(
+                "react",
+                reactor = self.session.name(),
+                stream = event.stream(),
+                position = event.position(),
+                attempt,
+                correlation_id = Metadata::following(event).correlation_id(),
+            )
+        })
     }
 
     fn park(&self, event: Event<'_>, failure: Failure, attempts: u32) -> Outcome {

@@ -6,7 +6,7 @@ use super::*;
 use crate::read_side::eventually;
 
 fn query_of(version: u32) -> Query {
-    Query::category(if version == 1 { "till" } else { "account" }).into()
+    Query::category(if version == 2 { "account" } else { "till" }).into()
 }
 
 /// Version 2 takes in the name, and gets no further than the deposit.
@@ -91,6 +91,26 @@ async fn they_are_listed_while_their_build_runs_and_deleted_once_it_stops() -> R
     assert!(!files_holding(folder.path(), NAME).is_empty());
 
     new.shutdown().await;
+    eventually(async || behind(&store).await.is_empty()).await;
+    assert_eq!(files_holding(folder.path(), NAME), [] as [PathBuf; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn rows_from_a_former_query_are_listed_until_they_are_replaced() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path()).await?;
+    store.append(encode("account-7", &opened(41, NAME))?).await?;
+    let former = store.view::<Owner<2>>().await?;
+    former.catch_up().await?;
+    former.shutdown().await;
+    store.consumers().pause("owners").await?;
+    store.view::<Owner<3>>().await?.shutdown().await;
+    assert_eq!(behind(&store).await, ["owners"]);
+    assert!(!files_holding(folder.path(), NAME).is_empty());
+
+    store.consumers().resume("owners").await?;
+    let _running = store.view::<Owner<3>>().await?;
     eventually(async || behind(&store).await.is_empty()).await;
     assert_eq!(files_holding(folder.path(), NAME), [] as [PathBuf; 0]);
     Ok(())
