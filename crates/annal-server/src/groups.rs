@@ -173,3 +173,15 @@ impl Groups {
 fn key(name: &str) -> String {
     format!("server/groups/{name}")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_in_format_1_are_read_whole() {
+        let stored = r#"{"attempts":3,"timeout":{"secs":60,"nanos":0},"is_ordered":true}"#;
+        let expected = Settings { attempts: 3, timeout: Duration::from_secs(60), is_ordered: true };
+        assert!(serde_json::from_str::<Settings>(stored).unwrap() == expected);
+    }
+}

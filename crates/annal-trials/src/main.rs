@@ -5,6 +5,7 @@ mod history;
 mod http;
 mod interrupt;
 mod program;
+mod sample;
 mod seeds;
 mod soak;
 
@@ -26,6 +27,9 @@ enum Trial {
     History(history::History),
     /// Kills a long job at random points, or fills the disk under it, and checks what is left
     Interrupt(interrupt::Interrupt),
+    /// Leaves an application's work unfinished in a store, or finishes it, as a later release must
+    #[command(subcommand)]
+    Sample(sample::Sample),
     #[command(hide = true)]
     Worker(history::Worker),
     #[command(hide = true)]
@@ -38,6 +42,7 @@ async fn main() -> Result<()> {
         Trial::Soak(soak) => soak.run().await,
         Trial::History(history) => history.run().await,
         Trial::Interrupt(interrupt) => interrupt.run().await,
+        Trial::Sample(sample) => sample.run().await,
         Trial::Worker(worker) => worker.run().await,
         Trial::Application { location } => interrupt::application::run(&location).await,
     }

@@ -10,7 +10,7 @@ use std::{
 
 use annal_test_servers::Server;
 use flate2::read::GzDecoder;
-use serde_json::value::RawValue;
+use serde_json::{Value, json, value::RawValue};
 
 use crate::sandbox::Sandbox;
 
@@ -71,16 +71,47 @@ fn a_folder_of_every_release_opens_whole() {
     }
 }
 
+fn server_with(sandbox: &Sandbox, dump: &str) -> Server {
+    let (server, script) = (Server::start(), sandbox.0.path().join("postgres.sql"));
+    fs::write(&script, unzipped(sandbox, dump)).unwrap();
+    let mut psql = Command::new(Server::program("psql"));
+    psql.args(["-X", "-v", "ON_ERROR_STOP=1", &server.url(), "-f"]).arg(script);
+    assert!(psql.stdout(Stdio::null()).status().unwrap().success());
+    server
+}
+
 #[test]
 fn a_postgres_schema_of_every_release_opens_whole() {
     for sandbox in releases() {
-        let (server, script) = (Server::start(), sandbox.0.path().join("postgres.sql"));
-        fs::write(&script, unzipped(&sandbox, "postgres.sql.gz")).unwrap();
-        let mut psql = Command::new(Server::program("psql"));
-        psql.args(["-X", "-v", "ON_ERROR_STOP=1", &server.url(), "-f"]).arg(script);
-        assert!(psql.stdout(Stdio::null()).status().unwrap().success());
+        let server = server_with(&sandbox, "postgres.sql.gz");
         assert_whole(&sandbox, &server.url());
         assert_has_its_cells(&sandbox, &server.url());
+    }
+}
+
+/// `annal-trials` must be built too, as it is for the whole workspace.
+#[test]
+fn an_application_of_every_release_goes_on_where_it_stopped() {
+    for sandbox in releases() {
+        let (folder, server) = (sandbox.0.path(), server_with(&sandbox, "application.sql.gz"));
+        fs::remove_dir_all(folder.join("embedded")).unwrap();
+        let tar =
+            Command::new("tar").args(["-xf", "application.tar.gz"]).current_dir(folder).status();
+        assert!(tar.unwrap().success());
+        for store in ["embedded", &server.url()] {
+            let mut application = Command::new(concat!(env!("CARGO_BIN_EXE_annal"), "-trials"));
+            let run = application.args(["sample", "resume", store]).current_dir(folder).output();
+            let run = run.unwrap();
+            assert!(run.status.success(), "{run:?}");
+            let expected = json!({
+                "published": 1,
+                "parked": [["order-2", "no address"]],
+                "mailed": [50_000, 600_000, 20, 300],
+                "total": {"cents": 654_000},
+                "holds": 2,
+            });
+            assert_eq!(serde_json::from_slice::<Value>(&run.stdout).unwrap(), expected, "{store}");
+        }
     }
 }
 

@@ -191,3 +191,24 @@ impl Definition {
 fn key(name: &Name) -> String {
     format!("{CELLS}{}", name.consumer())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_definition_in_format_1_is_read_whole() {
+        let stored = serde_json::json!({
+            "name": {"stream": "$all", "group": "mail"}, "origin": 7,
+            "filter": {"is_on_streams": true, "regex": "", "prefixes": ["order-"]},
+            "passed": 2, "resolves_links": true, "strategy": "Pinned", "max_consumers": 3,
+            "retries": 4, "timeout_ms": 5000, "is_deleted": false,
+            "tuning": {
+                "extra_statistics": true, "checkpoint_after_ms": 6, "min_checkpoint_count": 7,
+                "max_checkpoint_count": 8, "live_buffer": 9, "read_batch": 10, "history_buffer": 11,
+            },
+        });
+        let read: Definition = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(serde_json::to_value(read).unwrap(), stored);
+    }
+}
