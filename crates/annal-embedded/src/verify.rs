@@ -98,7 +98,7 @@ impl Audit<'_> {
         self.previous = Some((event.checkpoint(), event.recorded_at()));
         self.report.events += 1;
 
-        let mut terms = SmallVec::<[u64; 8]>::new();
+        let mut terms = SmallVec::<u64, 8>::new();
         each_term(event, |kind, name| terms.push(Term::new(kind, name).hash));
         terms.sort_unstable();
         terms.dedup();

@@ -21,7 +21,7 @@ struct Slot {
     /// For a stream, its version. It may be known before the stream has an event here.
     version: u64,
     /// Counted from the tail's first position.
-    positions: SmallVec<[u32; 4]>,
+    positions: SmallVec<u32, 4>,
 }
 
 pub(crate) struct Tail {

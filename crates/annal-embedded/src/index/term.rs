@@ -30,7 +30,7 @@ impl From<TermKind> for Kind {
 /// A term's bytes, its kind and then its name, with the hash that runs' filters use.
 #[derive(Clone, Debug)]
 pub(crate) struct Term {
-    bytes: smallvec::SmallVec<[u8; 48]>,
+    bytes: smallvec::SmallVec<u8, 48>,
     pub hash: u64,
 }
 
@@ -38,7 +38,7 @@ impl Term {
     pub fn new(kind: Kind, name: impl AsRef<[u8]>) -> Self {
         let mut bytes = smallvec::SmallVec::new();
         bytes.push(kind as u8);
-        bytes.extend_from_slice(name.as_ref());
+        bytes.extend_from_slice_copy(name.as_ref());
         Self { hash: xxh3_64(&bytes), bytes }
     }
 

@@ -176,7 +176,7 @@ impl Writer {
         let mut tail = self.tail.write();
         self.batch.truncate(0);
         // The last index and version of each run of one stream's events.
-        let (mut run_ends, mut number) = (SmallVec::<[_; 4]>::new(), 0);
+        let (mut run_ends, mut number) = (SmallVec::<_, 4>::new(), 0);
         for run in append.events.chunk_by(|one, next| one.stream == next.stream) {
             let stream = run.first().map_or("", |event| &event.stream);
             let before = tail.version(stream.as_bytes()).unwrap_or(0);

@@ -17,7 +17,7 @@ use crate::import::{
 const ROWS_ABOVE: usize = 100;
 const SAMPLE_LINES: usize = 100;
 
-/// The separator, and how many cells most rows have.
+/// The separator, and how many cells the table is wide.
 pub(super) fn sniff(window: &str, given: Option<u8>) -> (u8, usize) {
     // Excel reads, and so some programs write, a first line such as `sep=;`.
     let stated = match window.as_bytes() {
