@@ -1,8 +1,6 @@
 //! Live views in an application's own axum router. [`Position`] carries a write's position from a
 //! command's answer to the next query, and [`serve`] sends a watched view as server-sent events.
 
-use std::convert::Infallible;
-
 use annal::{Error, KeyedView, Result, Watch};
 use axum::{
     extract::{FromRequestParts, Request},
@@ -48,9 +46,9 @@ impl<S: Sync> FromRequestParts<S> for Position {
 }
 
 impl IntoResponseParts for Position {
-    type Error = Infallible;
+    type Error = !;
 
-    fn into_response_parts(self, mut parts: ResponseParts) -> Result<ResponseParts, Infallible> {
+    fn into_response_parts(self, mut parts: ResponseParts) -> Result<ResponseParts, !> {
         parts.headers_mut().insert(HEADER, HeaderValue::from(self.0));
         Ok(parts)
     }
@@ -79,7 +77,7 @@ where
         let ended = |error: &Error| tracing::info!(view = V::NAME, %error, "a watch ended");
         Some((message.inspect_err(ended).ok()?, watch))
     });
-    let messages = stream::iter([first]).chain(rest).map(Ok::<_, Infallible>);
+    let messages = stream::iter([first]).chain(rest).map(Ok::<_, !>);
     let events = Sse::new(messages).keep_alive(KeepAlive::new());
     Ok(([("x-accel-buffering", "no")], events).into_response())
 }

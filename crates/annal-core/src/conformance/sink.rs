@@ -46,7 +46,7 @@ async fn keys(sink: &dyn RowSink, projection: &str, selection: Selection) -> Vec
 
 #[track_caller]
 fn assert_fenced<T: std::fmt::Debug>(answer: Result<T>) {
-    assert!(matches!(answer, Err(Error::Conflict(Conflict::Fenced { .. }))), "{answer:?}");
+    std::assert_matches!(answer, Err(Error::Conflict(Conflict::Fenced { .. })));
 }
 
 async fn rows_commit_with_their_checkpoint(sink: &dyn RowSink) {

@@ -133,8 +133,8 @@ async fn missing_files_are_damage_or_a_notice_also_while_they_are_open() {
     }
     let report = verify(&folder);
     assert_eq!((report.damage.len(), report.notices.len()), (1, 1));
-    assert!(matches!(cells.get(Durable, "a").await, Err(Error::Corrupt { .. })));
-    assert!(matches!(cells.write(Durable, set("a", "2")).await, Err(Error::Corrupt { .. })));
+    std::assert_matches!(cells.get(Durable, "a").await, Err(Error::Corrupt { .. }));
+    std::assert_matches!(cells.write(Durable, set("a", "2")).await, Err(Error::Corrupt { .. }));
     assert_eq!(cells.get(Disposable, "a").await.unwrap(), None);
 }
 
@@ -210,8 +210,11 @@ async fn a_missing_or_damaged_key_file_is_an_error_and_verify_finds_it() {
         fs::remove_file(&path).unwrap();
         contents.into_iter().for_each(|bytes| fs::write(&path, bytes).unwrap());
         let keys = SqliteKeys::new(folder.path());
-        assert!(matches!(keys.get(vec!["subject/ann".into()]).await, Err(Error::Corrupt { .. })));
-        assert!(matches!(keys.list(Keys::PREFIX, "", 1).await, Err(Error::Corrupt { .. })));
+        std::assert_matches!(
+            keys.get(vec!["subject/ann".into()]).await,
+            Err(Error::Corrupt { .. })
+        );
+        std::assert_matches!(keys.list(Keys::PREFIX, "", 1).await, Err(Error::Corrupt { .. }));
         assert!(verify(&folder).damage[0].contains("keys.sqlite"));
     }
 }

@@ -105,7 +105,7 @@ impl Story<'_> {
             Ok(writer) => writer,
             Err(fault) => {
                 let error = Error::from(fault);
-                assert!(matches!(error, Error::Unavailable { .. }), "recovery failed: {error}");
+                std::assert_matches!(error, Error::Unavailable { .. }, "recovery failed: {error}");
                 return None;
             }
         };

@@ -26,7 +26,10 @@ async fn a_clock_that_panics_fails_its_append_and_the_writer_goes_on() {
     let append = || store.append(NewEvent::new("a", "Noted", "{}").into());
     for position in 1..=3 {
         clock.0.store(true, Ordering::SeqCst);
-        assert!(matches!(append().await, Err(Error::Unavailable { outcome_unknown: false, .. })));
+        std::assert_matches!(
+            append().await,
+            Err(Error::Unavailable { outcome_unknown: false, .. })
+        );
         clock.0.store(false, Ordering::SeqCst);
         assert_eq!(append().await.unwrap().position, position);
     }

@@ -100,7 +100,7 @@ async fn a_full_disk_fails_the_append_and_the_store_reopens_with_no_repair() {
 async fn a_second_writer_is_told_who_holds_the_store_and_a_reader_cannot_write_or_create() {
     let folder = tempfile::tempdir().unwrap();
     let missing = reader(&folder.path().join("missing")).await.err().unwrap();
-    assert!(matches!(missing, Error::Invalid { problem: Problem::NotFound, .. }), "{missing}");
+    std::assert_matches!(missing, Error::Invalid { problem: Problem::NotFound, .. });
     assert!(!folder.path().join("missing").exists());
 
     let first = writer(folder.path()).await.unwrap();
@@ -108,7 +108,7 @@ async fn a_second_writer_is_told_who_holds_the_store_and_a_reader_cannot_write_o
     assert!(message.contains(&format!("process {}", std::process::id())), "{message}");
     let refused =
         reader(folder.path()).await.unwrap().append(NewEvent::new("a", "T", "1").into()).await;
-    assert!(matches!(refused, Err(Error::Invalid { .. })), "{refused:?}");
+    std::assert_matches!(refused, Err(Error::Invalid { .. }));
     first.close().await.unwrap();
     writer(folder.path()).await.unwrap();
 }

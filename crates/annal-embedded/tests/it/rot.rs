@@ -204,5 +204,5 @@ async fn damage_is_named_by_position_and_the_events_around_it_can_be_read() {
     let salvage = reader(folder.path()).await.unwrap();
     let page = salvage.read(&everything).await.unwrap();
     assert_eq!((page.events.len(), page.more), (1, true));
-    assert!(matches!(read_all(&salvage, &everything).await, Err(Error::Corrupt { .. })));
+    std::assert_matches!(read_all(&salvage, &everything).await, Err(Error::Corrupt { .. }));
 }

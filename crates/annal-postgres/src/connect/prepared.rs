@@ -103,7 +103,7 @@ mod tests {
                 let other = format!("PREPARE {name} (bigint, bigint) AS {call} WHERE $2 = 7");
                 connection.batch_execute(&other).await.unwrap();
             }
-            assert!(matches!(connection.call(call, &by).await, Err(Fault::Passing(_))));
+            std::assert_matches!(connection.call(call, &by).await, Err(Fault::Passing(_)));
 
             let mut next = connector.connect().await.unwrap();
             assert_eq!(next.call(call, &by).await.unwrap().get::<_, i64>(0), calls + 1);

@@ -47,7 +47,7 @@ async fn an_append_that_rolls_back_at_the_tail_leaves_no_gap() {
     let seen = add(&store, "first").await;
     at_commit(&server, "doomed", "RAISE disk_full");
     let error = store.append(noted("doomed")).await.unwrap_err();
-    assert!(matches!(error, Error::Unavailable { outcome_unknown: false, .. }), "{error:?}");
+    std::assert_matches!(error, Error::Unavailable { outcome_unknown: false, .. });
 
     let restarted = open(&server.url()).await;
     assert_eq!(add(&store, "second").await.position, 2);
@@ -175,8 +175,8 @@ async fn a_commit_is_announced_to_listeners() {
         tokio::spawn(async move { std::future::poll_fn(|it| driver.poll_message(it)).await });
     listener.batch_execute("LISTEN annal").await.unwrap();
     add(&store, "a").await;
-    assert!(matches!(
+    std::assert_matches!(
         heard.await.unwrap(),
         Some(Ok(tokio_postgres::AsyncMessage::Notification(_)))
-    ));
+    );
 }

@@ -29,7 +29,7 @@ async fn each_schema_is_a_log_of_its_own_and_only_a_writer_makes_one() {
     let server = Server::start();
     let url = |schema| format!("{}?schema={schema}", server.url());
     let error = Postgres::open_to_read(&url("north")).await.err().unwrap();
-    assert!(matches!(error, Error::Invalid { problem: Problem::NotFound, .. }), "{error:?}");
+    std::assert_matches!(error, Error::Invalid { problem: Problem::NotFound, .. });
     for schema in ["north", "North-2"] {
         assert_eq!(add(&open(&url(schema)).await, "a").await.position, 1);
     }
@@ -130,7 +130,7 @@ async fn damage_is_reported_and_never_served() {
         let found = store.verify().await.unwrap().damage.join("; ");
         assert!(found.contains(words), "{damage}: {found}");
         for query in [Query::all(), Query::stream("a").into()].into_iter().filter(|_| index < 3) {
-            assert!(matches!(store.read(&Read::new(query)).await, Err(Error::Corrupt { .. })));
+            std::assert_matches!(store.read(&Read::new(query)).await, Err(Error::Corrupt { .. }));
         }
     }
 }

@@ -56,7 +56,10 @@ async fn four_writers_that_fight_over_a_stream_a_tag_and_keys_all_get_on() {
                     let seat = format!("seat:{round}");
                     let claim = Append::from(NewEvent::new("seats", "Taken", "{}").tag(&seat));
                     let answer = store.append(claim.unless(Query::tag(seat), 0)).await;
-                    assert!(matches!(answer, Ok(_) | Err(Error::Conflict(Conflict::Query { .. }))));
+                    std::assert_matches!(
+                        answer,
+                        Ok(_) | Err(Error::Conflict(Conflict::Query { .. }))
+                    );
                 }
             });
         }
@@ -140,7 +143,7 @@ async fn a_request_that_arrives_after_its_sender_gave_it_up_is_refused() {
         (server, message)
     };
     let (answer, (mut late, message)) = tokio::join!(store.append(noted("a").expect("a", 1)), hold);
-    assert!(matches!(answer, Err(Error::Conflict(_))), "{answer:?}");
+    std::assert_matches!(answer, Err(Error::Conflict(_)));
     // Now its condition holds.
     add(&store, "a").await;
     assert!(deliver(&mut late, &message).await.contains("has given this request up"));
@@ -159,9 +162,9 @@ async fn an_outcome_that_cannot_be_learned_is_said_to_be_unknown() {
         server.stop();
     };
     let (answer, ()) = tokio::join!(store.append(noted("a").key("once")), spoil);
-    assert!(matches!(answer, Err(Error::Unavailable { outcome_unknown: true, .. })), "{answer:?}");
+    std::assert_matches!(answer, Err(Error::Unavailable { outcome_unknown: true, .. }));
     let answer = store.append(noted("b")).await;
-    assert!(matches!(answer, Err(Error::Unavailable { outcome_unknown: false, .. })), "{answer:?}");
+    std::assert_matches!(answer, Err(Error::Unavailable { outcome_unknown: false, .. }));
 
     server.resume();
     let retried = store.append(noted("a").key("once")).await.unwrap();

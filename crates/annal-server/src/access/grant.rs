@@ -125,7 +125,7 @@ impl Grant {
     }
 
     pub(crate) fn check_reaches(&self, stream: &str) -> Outcome<()> {
-        self.reaches(stream).then_some(()).ok_or_else(|| self.outside(format_args!("{stream:?}")))
+        self.reaches(stream).ok_or_else(|| self.outside(format_args!("{stream:?}")))
     }
 
     /// Whether it reaches every event that `query` can match.
@@ -135,9 +135,7 @@ impl Grant {
     }
 
     pub(crate) fn check_covers(&self, query: &Query) -> Outcome<()> {
-        self.covers(query)
-            .then_some(())
-            .ok_or_else(|| self.outside("all the events that this concerns"))
+        self.covers(query).ok_or_else(|| self.outside("all the events that this concerns"))
     }
 
     pub(crate) fn require(&self, need: Need) -> Outcome<()> {

@@ -29,7 +29,7 @@ pub(crate) fn check_origin(request: &Request) -> Outcome<()> {
             origin.zip(host(request)).is_some_and(|((_, from), to)| from.eq_ignore_ascii_case(to))
         }
     };
-    is_allowed.then_some(()).ok_or_else(|| {
+    is_allowed.ok_or_else(|| {
         Rejection::Forbidden("requests from the pages of other sites are refused".into())
     })
 }
@@ -43,7 +43,7 @@ pub(crate) fn check_host(request: &Request) -> Outcome<()> {
         name.eq_ignore_ascii_case("localhost")
             || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
     });
-    is_loopback.then_some(()).ok_or_else(|| {
+    is_loopback.ok_or_else(|| {
         Rejection::Forbidden(
             "until its store has a token, this server answers only as localhost or a loopback \
              address; make one with `annal token create`"

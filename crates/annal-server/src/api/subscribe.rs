@@ -1,6 +1,7 @@
 //! `GET /v1/subscribe`: server-sent events.
 
-use std::{convert::Infallible, sync::Arc};
+use core::fmt::NumBuffer;
+use std::sync::Arc;
 
 use annal::{Batch, Checkpoint, Conflict, Error, Mark};
 use axum::{body::Body, http::HeaderMap, response::Response};
@@ -57,7 +58,7 @@ async fn subscribe(
     // Each piece is fetched only once the client has taken those before it.
     let pieces = stream::unfold(Some(feed), move |feed| next(feed, caller.service.clone()));
     // Proxies pass a response's head on only with some of its body.
-    let body = stream::iter([Bytes::from(HEARTBEAT)]).chain(pieces).map(Ok::<_, Infallible>);
+    let body = stream::iter([Bytes::from(HEARTBEAT)]).chain(pieces).map(Ok::<_, !>);
     Ok(reply(EVENT_STREAM, ([("x-accel-buffering", "no")], Body::from_stream(body))))
 }
 
@@ -83,7 +84,7 @@ fn messages(piece: &Batch) -> Vec<u8> {
     let mut text = Vec::with_capacity(piece.size_bytes() + piece.len() * 300);
     for event in piece.iter() {
         text.extend_from_slice(b"id: ");
-        _ = serde_json::to_writer(&mut text, &event.position());
+        text.extend_from_slice(event.position().format_into(&mut NumBuffer::new()).as_bytes());
         text.extend_from_slice(b"\ndata: ");
         event.write_json(&mut text);
         text.extend_from_slice(b"\n\n");

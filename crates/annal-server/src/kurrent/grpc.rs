@@ -1,7 +1,7 @@
 //! gRPC's framing. A gRPC library would set memory aside on the word of a message's length, where
 //! the server's quotas count bytes as they arrive.
 
-use std::{convert::Infallible, mem, sync::Arc};
+use std::{mem, sync::Arc};
 
 use annal::{Error, NewEvent, Result, limits};
 use axum::{
@@ -197,7 +197,7 @@ fn trailers(outcome: Answer<()>) -> Frame<Bytes> {
 pub(super) fn reply(message: &impl Message) -> Answer<Response> {
     let mut bytes = Vec::new();
     frame(message, &mut bytes);
-    let frames = [Frame::data(bytes.into()), trailers(Ok(()))].map(Ok::<_, Infallible>);
+    let frames = [Frame::data(bytes.into()), trailers(Ok(()))].map(Ok::<_, !>);
     Ok(response(Body::new(StreamBody::new(stream::iter(frames)))))
 }
 
@@ -244,9 +244,8 @@ pub(super) fn reply_with<F: Future<Output = Answer<()>> + Send + 'static>(
         };
         _ = pieces.send(trailers(outcome)).await;
     });
-    let frames = stream::poll_fn(move |context| {
-        taken.poll_recv(context).map(|frame| frame.map(Ok::<_, Infallible>))
-    });
+    let frames =
+        stream::poll_fn(move |context| taken.poll_recv(context).map(|frame| frame.map(Ok::<_, !>)));
     let mut response = response(Body::new(StreamBody::new(frames)));
     response.extensions_mut().insert(Unhurried);
     Ok(response)

@@ -15,7 +15,7 @@ fn shop() -> Grant {
 #[track_caller]
 fn assert_denied<T>(answer: annal::Result<T>) {
     let error = answer.err();
-    assert!(matches!(error, Some(Error::Invalid { problem: Problem::Denied, .. })), "{error:?}");
+    std::assert_matches!(error, Some(Error::Invalid { problem: Problem::Denied, .. }));
 }
 
 #[tokio::test]

@@ -152,10 +152,7 @@ async fn a_repeat_that_finds_the_store_down_leaves_the_outcome_unknown() {
         let head = wire::encode(&Ok::<_, Error>(Checkpoint::START));
         let url = scripted([Some(head), None, Some(wire::encode(&refusal))]).await;
         let answer = Remote::open(&url).await.unwrap().append(note().key("k")).await;
-        assert!(
-            matches!(answer, Err(Error::Unavailable { outcome_unknown: true, .. })),
-            "{answer:?}"
-        );
+        std::assert_matches!(answer, Err(Error::Unavailable { outcome_unknown: true, .. }));
     }
 }
 

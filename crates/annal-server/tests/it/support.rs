@@ -183,7 +183,7 @@ impl Answer {
     /// The JSON of a success.
     #[track_caller]
     pub fn ok(self) -> Value {
-        assert!(matches!(self.status, 200 | 204), "{self:?}");
+        std::assert_matches!(self.status, 200 | 204);
         serde_json::from_str(if self.status == 204 { "null" } else { &self.text }).unwrap()
     }
 

@@ -3,6 +3,7 @@
 //! An extension's name has only lower-case letters and digits, and its value cannot be an object or
 //! a number beyond 32 bits, so Annal's are all text. Writing into memory cannot fail.
 
+use core::fmt::NumBuffer;
 use std::io::Write;
 
 use annal_core::{Event, Uuid, json};
@@ -127,7 +128,8 @@ fn put_base64(name: &str, bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 fn put_number(number: u64, least_digits: usize, out: &mut Vec<u8>) {
-    let digits = number.checked_ilog10().unwrap_or(0) as usize + 1;
-    out.resize(out.len() + least_digits.saturating_sub(digits), b'0');
-    _ = serde_json::to_writer(out, &number);
+    let mut room = NumBuffer::new();
+    let digits = number.format_into(&mut room);
+    out.resize(out.len() + least_digits.saturating_sub(digits.len()), b'0');
+    out.extend_from_slice(digits.as_bytes());
 }

@@ -92,7 +92,7 @@ async fn what_the_log_would_refuse_is_refused_at_once_and_damage_stops_the_relay
     for wrong in
         [append().expect("a", 0), append().key("k"), NewEvent::new("a", "Broken", "{").into()]
     {
-        assert!(matches!(outbox.add(&sql, wrong), Err(Error::Invalid { .. })));
+        std::assert_matches!(outbox.add(&sql, wrong), Err(Error::Invalid { .. }));
     }
     (1..=3).for_each(|step| outbox.add(&sql, placed(1, step)).unwrap());
     sql.execute_batch("UPDATE annal_outbox SET append = substr(append, 2) WHERE turn = 2").unwrap();
@@ -150,7 +150,7 @@ mod in_postgres {
                 transaction.commit().await.unwrap();
             }
         }
-        assert!(matches!(outbox.flush(&store).await, Err(Error::Unavailable { .. })));
+        std::assert_matches!(outbox.flush(&store).await, Err(Error::Unavailable { .. }));
         log.resume();
         assert_eq!(outbox.flush(&store).await.unwrap(), 2);
         assert_eq!(published(&store).await, ["order-1 1.00", "order-3 1.00"]);

@@ -213,16 +213,16 @@ async fn a_checkpoint_from_another_history_is_refused() {
     let foreign = store_of([event("a")]).await.head().await.unwrap();
     let store = store_of([event("a"), event("a")]).await;
     let answer = store.read(Query::all()).resume(foreign).next().await;
-    assert!(matches!(answer, Err(Error::Conflict(Conflict::History(seen))) if seen == foreign));
+    std::assert_matches!(answer, Err(Error::Conflict(Conflict::History(seen))) if seen == foreign);
 }
 
 #[tokio::test]
 async fn following_fails_backwards_and_when_the_store_closes() {
     let store = store_of([]).await;
     let follower = || store.read(Query::all()).follow();
-    assert!(matches!(follower().backwards().next().await, Err(Error::Invalid { .. })));
+    std::assert_matches!(follower().backwards().next().await, Err(Error::Invalid { .. }));
     let (answer, _) = tokio::join!(follower().collect(), store.close());
-    assert!(matches!(answer, Err(Error::Unavailable { .. })));
+    std::assert_matches!(answer, Err(Error::Unavailable { .. }));
 }
 
 #[tokio::test]

@@ -137,7 +137,7 @@ async fn a_query_can_only_read_the_log() {
         &format!("VACUUM INTO '{file}'"),
         &format!("SELECT load_extension('{file}')"),
     ] {
-        assert!(matches!(refusal(store.sql(query)).await, Error::Invalid { .. }), "{query}");
+        std::assert_matches!(refusal(store.sql(query)).await, Error::Invalid { .. });
     }
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
     let tags = "SELECT count(DISTINCT value) FROM events, json_each(tags)";
@@ -182,7 +182,7 @@ fn a_query_stops_at_its_time_limit_and_when_it_is_dropped() {
         let store = Store::open("memory:").await.unwrap();
         let count = || store.sql(format!("{ENDLESS} SELECT count(*) FROM n"));
         let error = refusal(count().time_limit(Duration::from_millis(20))).await;
-        assert!(matches!(error, Error::Invalid { problem: Problem::TooLarge, .. }), "{error}");
+        std::assert_matches!(error, Error::Invalid { problem: Problem::TooLarge, .. });
         drop(count().run().await.unwrap());
         let mut rows = store.sql(format!("{ENDLESS} SELECT i FROM n")).run().await.unwrap();
         assert!(rows.next().await.unwrap().is_some());

@@ -49,7 +49,7 @@ async fn trade(shop: &Shop, orders: usize) {
 
 async fn persist(send: impl AsyncFn() -> annal::Result<u64>) {
     while let Err(error) = send().await {
-        assert!(matches!(error, Error::Unavailable { .. }), "{error}");
+        std::assert_matches!(error, Error::Unavailable { .. });
     }
 }
 

@@ -59,7 +59,7 @@ async fn a_partly_applied_commit_is_unseen_and_then_finished(
     server.send("POST /partly.stock/_refresh", "");
     assert!(!server.send("GET /partly.stock/_count", "").contains(r#""count":0,"#));
     assert_eq!(all().await, None);
-    assert!(matches!(sink.load(&claim, vec!["$0".into()]).await, Err(Error::Conflict(_))));
+    std::assert_matches!(sink.load(&claim, vec!["$0".into()]).await, Err(Error::Conflict(_)));
 
     let lenient = r#"{"properties":{"row.units":{"type":"long","ignore_malformed":true}}}"#;
     server.send("PUT /partly.stock.live/_mapping", lenient);
@@ -120,7 +120,7 @@ async fn a_change_of_fields_brings_a_rebuild(sink: SearchSink) {
     assert_eq!((found.total, &*found.hits[0].key, found.hits[0].row.units), (1, "item-2", 8));
     assert_eq!(found.aggregations["units"]["value"], 8.0);
     let unknown = sink.search(&stock, &json!({ "query": { "guess": {} } })).await.unwrap_err();
-    assert!(matches!(&unknown, Error::Invalid { message, .. } if message.contains("guess")));
+    std::assert_matches!(&unknown, Error::Invalid { message, .. } if message.contains("guess"));
 }
 
 #[tokio::test]
@@ -140,7 +140,7 @@ async fn a_proxy_that_finds_nothing_is_not_taken_for_a_wipe() {
     let root = axum::routing::get(async || r#"{"cluster_uuid":"a"}"#);
     tokio::spawn(async { axum::serve(listener, axum::Router::new().route("/", root)).await });
     let error = SearchSink::open(&url, "shop").await.unwrap().live("stock").await.unwrap_err();
-    assert!(matches!(error, Error::Unavailable { .. }), "{error}");
+    std::assert_matches!(error, Error::Unavailable { .. });
 }
 
 #[tokio::test]

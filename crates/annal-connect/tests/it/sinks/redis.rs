@@ -196,7 +196,7 @@ async fn a_command_that_fails_names_its_event_and_leaves_none_of_its_changes() {
     let scan = Cmd::new().arg("SSCAN").arg("none").cursor_arg(5).take();
     assert!(counts.query::<i64>(&scan).await.unwrap_err().to_string().contains("cursor_arg"));
     for refused in [Cmd::del("item-1"), Cmd::llen("item-1"), Cmd::new()] {
-        assert!(matches!(counts.query::<i64>(&refused).await, Err(Error::Invalid { .. })));
+        std::assert_matches!(counts.query::<i64>(&refused).await, Err(Error::Invalid { .. }));
     }
 }
 
@@ -218,7 +218,7 @@ async fn a_newer_format_a_wrong_password_and_an_unknown_certificate_are_refused(
 
     let plain = server.address();
     let denied = refusal(format!("redis://app:hunter2@{plain}")).await;
-    assert!(matches!(denied, Error::Invalid { problem: Problem::Denied, .. }), "{denied}");
+    std::assert_matches!(denied, Error::Invalid { problem: Problem::Denied, .. });
     let malformed = refusal(format!("redis://app:hunter2@{plain}/x")).await;
     assert!(!format!("{denied:?} {malformed:?}").contains("hunter2"));
     assert!(RedisSink::open(&server.url(), "shop*").await.is_err());

@@ -77,9 +77,9 @@ pub async fn a_query_conflict_names_the_first_match_above_its_position(store: Su
 pub async fn the_first_condition_that_fails_is_the_one_reported(store: Subject) {
     store.add(event("a")).await;
     let answer = store.append(across(&["a"]).unless(Query::all(), 0).expect("a", 0)).await;
-    assert!(matches!(conflict(answer), Conflict::Query { .. }));
+    std::assert_matches!(conflict(answer), Conflict::Query { .. });
     let answer = store.append(across(&["a"]).expect("a", 0).unless(Query::all(), 0)).await;
-    assert!(matches!(conflict(answer), Conflict::Version { .. }));
+    std::assert_matches!(conflict(answer), Conflict::Version { .. });
 }
 
 pub async fn a_history_condition_needs_the_position_with_its_mark(store: Subject) {
@@ -127,7 +127,7 @@ pub async fn a_chain_ends_at_a_duplicate_or_an_invalid_append(store: Subject) {
 
     let mut answers = store.append_chain(vec![across(&["a"]), across(&[""]), across(&["b"])]).await;
     assert_invalid(answers.pop().unwrap(), Problem::Malformed, "events[0].stream");
-    assert!(matches!(answers[..], [Ok(_)]), "{answers:?}");
+    std::assert_matches!(answers[..], [Ok(_)]);
     assert_eq!(store.length().await, 2);
 }
 

@@ -52,6 +52,6 @@ fn conflict(answer: Result<impl Debug>) -> Conflict {
 #[track_caller]
 fn assert_invalid(answer: Result<impl Debug>, wanted: Problem, words: &str) {
     let error = answer.expect_err(words);
-    assert!(matches!(error, Error::Invalid { problem, .. } if problem == wanted), "{error:?}");
+    std::assert_matches!(error, Error::Invalid { problem, .. } if problem == wanted);
     assert!(error.to_string().contains(words), "{error} does not say {words}");
 }

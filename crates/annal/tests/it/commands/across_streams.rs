@@ -152,7 +152,10 @@ async fn a_transfer_whose_reply_was_lost_is_answered_when_sent_again() -> Result
     assert_eq!(again.events, (vec![Withdrawn { cents: 70 }], vec![Deposited { cents: 70 }]));
     assert_eq!((again.state.0.cents, again.state.1.cents, again.version), (0, 70, (2, 1)));
     assert!(again.duplicate);
-    assert!(matches!(transfer(&store, 2, 1, 70).key("t", &70).await, Err(Error::Invalid { .. })));
+    std::assert_matches!(
+        transfer(&store, 2, 1, 70).key("t", &70).await,
+        Err(Error::Invalid { .. })
+    );
     Ok(())
 }
 

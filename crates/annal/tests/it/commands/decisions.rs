@@ -38,9 +38,9 @@ async fn state_is_a_fold_of_four_events() -> Result<()> {
     assert_eq!(*closed.state, Account { open: false, cents: 190 });
 
     store.append(NewEvent::new("account-7", "Frozen", "{}")).await?;
-    assert!(matches!(accounts.load(7).await, Err(Error::Unreadable { version: 6, .. })));
+    std::assert_matches!(accounts.load(7).await, Err(Error::Unreadable { version: 6, .. }));
     let decided = accounts.decide(7, deposit(1)).await;
-    assert!(matches!(decided, Err(Error::Unreadable { version: 6, .. })));
+    std::assert_matches!(decided, Err(Error::Unreadable { version: 6, .. }));
     Ok(())
 }
 
@@ -108,7 +108,7 @@ async fn racing_bookings_are_decided_again_unless_retries_are_off() -> Result<()
     assert_eq!(meetups.decide(2, up_to_five).await?.events, [Withdrawn { cents: 4 }]);
     backend.inject([Fault::Race(stored("3", Withdrawn { cents: 1 }).into())]);
     let lost = meetups.decide(3, up_to_five).retries(0).await;
-    assert!(matches!(lost, Err(Error::Conflict(Conflict::Version { actual: 3, .. }))));
+    std::assert_matches!(lost, Err(Error::Conflict(Conflict::Version { actual: 3, .. })));
     Ok(())
 }
 
@@ -126,7 +126,7 @@ async fn a_stale_cache_changes_no_answer() -> Result<()> {
     store.append(stored("7", Opened)).await?;
     assert_eq!(accounts.decide(7, deposit(1)).expect(7).await?.version, 8);
     let late = accounts.decide(7, deposit(1)).expect(7).await;
-    assert!(matches!(late, Err(Error::Conflict(Conflict::Version { actual: 8, .. }))));
+    std::assert_matches!(late, Err(Error::Conflict(Conflict::Version { actual: 8, .. })));
     Ok(())
 }
 
@@ -146,7 +146,7 @@ async fn a_retried_withdrawal_that_emptied_the_account_gets_its_first_answer() -
     assert_eq!(request(&elsewhere(&store), 7, 70).await?, first);
 
     for reused in [request(&store, 7, 60).await, request(&store, 8, 70).await] {
-        assert!(matches!(reused, Err(Error::Invalid { problem: Problem::Reused, .. })));
+        std::assert_matches!(reused, Err(Error::Invalid { problem: Problem::Reused, .. }));
     }
     assert_eq!(standing(&store, "7").await, (3, 500));
     Ok(())
@@ -286,10 +286,7 @@ async fn bad_names_are_errors_that_write_nothing() {
         (accounts.decide(7, deposit(1)).key("", &1).await.map(drop), "key"),
         (store.decide(foreign, |_| Ok(vec![Opened])).await.map(drop), "target"),
     ] {
-        assert!(
-            matches!(&outcome, Err(Error::Invalid { field, .. }) if field == expected),
-            "{outcome:?}"
-        );
+        std::assert_matches!(&outcome, Err(Error::Invalid { field, .. }) if field == expected);
     }
     assert_eq!(store.head().await.unwrap().position, 0);
 }

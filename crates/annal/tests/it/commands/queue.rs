@@ -196,7 +196,7 @@ async fn a_lost_reply_is_reported_as_unknown_and_doubles_nothing() {
         let (backend, store, accounts) = bank();
         backend.inject([harmless(), fault]);
         for lost in &five_deposits(&accounts, keyed).await[1..] {
-            assert!(matches!(lost, Err(Error::Unavailable { outcome_unknown: true, .. })));
+            std::assert_matches!(lost, Err(Error::Unavailable { outcome_unknown: true, .. }));
         }
         let seen = accounts.decide(7, |_| Ok(vec![])).await.unwrap();
         assert_eq!((seen.version, seen.state.cents), expected);
@@ -212,12 +212,12 @@ async fn only_conflicts_are_retried_and_only_so_often() {
     let (backend, store, accounts) = bank();
     backend.inject(vec![Fault::Conflict; 5]);
     let exhausted = accounts.decide(7, deposit(1)).retries(3).await;
-    assert!(matches!(exhausted, Err(Error::Conflict(_))));
+    std::assert_matches!(exhausted, Err(Error::Conflict(_)));
     assert_eq!(backend.pending(), 1);
     accounts.decide(7, deposit(1)).await.unwrap();
     backend.inject([Fault::Unavailable]);
     let down = accounts.decide(7, deposit(1)).await;
-    assert!(matches!(down, Err(Error::Unavailable { outcome_unknown: false, .. })));
+    std::assert_matches!(down, Err(Error::Unavailable { outcome_unknown: false, .. }));
     assert_eq!(standing(&store, "7").await, (1, 1));
 }
 
@@ -251,7 +251,7 @@ async fn a_keyed_retry_gets_its_first_answer_from_a_stream_that_has_become_unrea
         let send = |key: &str, cents| accounts.decide(7, deposit(cents)).key(key, &cents);
         let done = send("first", 3).await.unwrap();
         assert_eq!((done.duplicate, done.position, done.state.cents), (true, 1, 3));
-        assert!(matches!(send("first", 4).await, Err(Error::Invalid { .. })));
-        assert!(matches!(send("second", 3).await, Err(Error::Unreadable { .. })));
+        std::assert_matches!(send("first", 4).await, Err(Error::Invalid { .. }));
+        std::assert_matches!(send("second", 3).await, Err(Error::Unreadable { .. }));
     }
 }

@@ -153,7 +153,7 @@ async fn a_changed_or_unencrypted_field_is_damage() -> Result<()> {
     for event in [changed, named("ann", NAME)] {
         let after = store.backend().append(event.into()).await?.position - 1;
         let error = texts(store.read(Query::all()).after(after)).await.unwrap_err();
-        assert!(matches!(error, Error::Corrupt { .. }), "{error}");
+        std::assert_matches!(error, Error::Corrupt { .. });
     }
     Ok(())
 }

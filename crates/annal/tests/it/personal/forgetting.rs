@@ -18,7 +18,7 @@ async fn old_fields_stay_forgotten_when_the_subject_is_written_again() -> Result
         assert_eq!(store.forget("ann").await?.position, 5);
         assert_eq!(texts(store.read(Query::subject("ann"))).await?, [FORGOTTEN; 2]);
         let unknown = store.forget("an").await.unwrap_err();
-        assert!(matches!(unknown, Error::Invalid { problem: Problem::NotFound, .. }), "{unknown}");
+        std::assert_matches!(unknown, Error::Invalid { problem: Problem::NotFound, .. });
     }
     Ok(())
 }

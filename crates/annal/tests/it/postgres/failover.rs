@@ -188,7 +188,7 @@ async fn an_append_under_way_in_a_failover_is_not_stored_under_a_lost_key() {
     standby.promote();
 
     let error = append.await.unwrap().unwrap_err();
-    assert!(matches!(error, Error::Unavailable { outcome_unknown: false, .. }), "{error}");
+    std::assert_matches!(error, Error::Unavailable { outcome_unknown: false, .. });
     assert_eq!(store.append(named()).await.unwrap().position, 1);
     let events = Store::open(standby.url()).await.unwrap().read(Query::all()).collect().await;
     assert_eq!(events.unwrap()[0].given.data.as_bytes(), br#"{"name":"Annabel"}"#);

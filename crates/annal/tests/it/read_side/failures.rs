@@ -183,7 +183,7 @@ async fn a_damaged_row_is_reported_until_a_rebuild_mends_it() {
     assert_eq!(total(&view).await, 5);
     let file = annal::rusqlite::Connection::open(folder.path().join("views/total.sqlite")).unwrap();
     file.execute("UPDATE annal_rows_1 SET row = '6'", []).unwrap();
-    assert!(matches!(view.get("all").await, Err(annal::Error::Corrupt { .. })));
+    std::assert_matches!(view.get("all").await, Err(annal::Error::Corrupt { .. }));
 
     receive(&store, "item-1", 5).await;
     store.consumers().rebuild("total").await.unwrap();

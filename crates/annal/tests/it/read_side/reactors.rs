@@ -40,7 +40,7 @@ async fn the_start_counts_once_and_a_missing_checkpoint_is_an_error() {
     store.backend().cells().write(Durability::Durable, vec![lose]).await.unwrap();
     let started =
         reactor("mailer", Start::Beginning).start_untyped(&store, 1, async |_| Ok(())).await;
-    assert!(matches!(started, Err(Error::Corrupt { message }) if message.contains("is missing")));
+    std::assert_matches!(started, Err(Error::Corrupt { message }) if message.contains("is missing"));
 
     store.consumers().reset("mailer", Start::Beginning).await.unwrap();
     outbox.fill(&store, reactor("mailer", Start::Now), |_| false).await.catch_up().await.unwrap();
@@ -244,7 +244,7 @@ async fn a_paused_consumer_takes_nothing_until_it_is_resumed() {
     eventually(async || mailer.catch_up().await.is_err_and(|it| it.to_string().contains("paused")))
         .await;
     receive(&store, "item-1", 1).await;
-    assert!(matches!(mailer.wait_for(1).await, Err(Error::Behind { .. })));
+    std::assert_matches!(mailer.wait_for(1).await, Err(Error::Behind { .. }));
     let status = store.consumers().status("mailer").await.unwrap();
     assert_eq!((status.state, status.lag, outbox.sent()), (ConsumerState::Paused, 1, vec![]));
     store.consumers().resume("mailer").await.unwrap();

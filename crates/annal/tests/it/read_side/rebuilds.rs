@@ -222,7 +222,7 @@ async fn rows_of_an_earlier_query_answer_neither_for_a_write_nor_past_an_erasure
     let new = store.view::<Shelf<2>>().await.unwrap().timeout(Duration::from_millis(300));
     eventually(async || new.get("item-1").await.is_ok_and(|row| row.is_some())).await;
     let unread = new.at_least(written).get("spare-1").await;
-    assert!(matches!(unread, Err(annal::Error::Behind { .. })), "{unread:?}");
+    std::assert_matches!(unread, Err(annal::Error::Behind { .. }));
 
     store.forget("ann").await.unwrap();
     let message = new.get("item-1").await.unwrap_err().to_string();

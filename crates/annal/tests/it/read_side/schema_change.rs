@@ -288,7 +288,7 @@ async fn an_old_build_stops_at_a_new_field_and_hands_its_consumers_over() -> ann
 
     new_accounts.decide(7, |_| Ok(vec![NewWithdrawal { cents: 200, fee: Some(5) }])).await?;
     for refused in [old_withdrawal().await.err(), old_accounts.load(7).await.err()] {
-        assert!(matches!(refused, Some(Error::Unreadable { version: 2, .. })), "{refused:?}");
+        std::assert_matches!(refused, Some(Error::Unreadable { version: 2, .. }));
     }
     for consumer in [&*old_view, &old_reactor] {
         let error = consumer.catch_up().await.unwrap_err().to_string();

@@ -74,7 +74,7 @@ async fn rows_are_listed_filtered_paged_and_deleted() {
     assert_eq!(again.unwrap(), Some(Stock { units: 1, events: 1, gone: false }));
 
     let odd = stock.list(Selection::all().filter("units') OR ('", Compare::Equal, 1)).await;
-    assert!(matches!(odd, Err(Error::Invalid { field, .. }) if field == "field"));
+    std::assert_matches!(odd, Err(Error::Invalid { field, .. }) if field == "field");
 }
 
 #[tokio::test]
@@ -83,7 +83,7 @@ async fn a_wait_passes_events_that_the_view_does_not_read() {
     let stock = store.view::<Stock>().await.unwrap();
     stock.wait_for(receive(&store, "other-1", 1).await).await.unwrap();
     let error = stock.timeout(Duration::from_millis(20)).wait_for(2).await.unwrap_err();
-    assert!(matches!(error, Error::Invalid { problem: Problem::NotFound, .. }), "{error}");
+    std::assert_matches!(error, Error::Invalid { problem: Problem::NotFound, .. });
 }
 
 #[tokio::test]
@@ -96,7 +96,7 @@ async fn waiting_for_a_failed_view_says_that_the_write_was_committed_and_where()
     let receipt = store.append(Append::new([received("item-1", 1), unreadable])).await.unwrap();
 
     let error = stock.wait_for(receipt.position).await.unwrap_err();
-    assert!(matches!(error, Error::Behind { position: 3, .. }), "{error}");
+    std::assert_matches!(error, Error::Behind { position: 3, .. });
     let message = error.to_string();
     assert!(message.starts_with("the write at position 3 was committed"), "{message}");
     assert!(message.contains(r#"version 3 of stream "item-1""#), "{message}");

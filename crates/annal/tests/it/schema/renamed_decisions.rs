@@ -62,7 +62,7 @@ async fn an_old_build_stops_at_the_events_of_a_renamed_type_that_it_would_miss()
     };
     let stops = async |store: &Store, room: u32| {
         let error = Old::book(store, room, true).await.unwrap_err();
-        assert!(matches!(&error, Error::Unreadable { version: 1, .. }), "{error}");
+        std::assert_matches!(&error, Error::Unreadable { version: 1, .. });
         assert!(error.to_string().contains("Reserved is a newer build's name"), "{error}");
     };
     Old::book(&old, 1, true).await?;
@@ -78,7 +78,7 @@ async fn an_old_build_stops_at_the_events_of_a_renamed_type_that_it_would_miss()
     Old::book(&old, 4, true).await?;
     Unrelated::book(&old, 2, true).await?;
     for room in [1, 2, 4] {
-        assert!(matches!(New::book(&new(), room, true).await, Err(Error::Refused(_))));
+        std::assert_matches!(New::book(&new(), room, true).await, Err(Error::Refused(_)));
     }
     New::book(&new(), 5, true).await?;
     assert_eq!(old.read(Query::stream("$renames")).collect().await?.len(), 1);

@@ -33,7 +33,7 @@ async fn versions_stay_the_stored_ones_when_events_are_split_or_the_last_is_drop
     let refunding = || payments.decide(1, |_| Ok(vec![refund(1)]));
     for counted_otherwise in [2, 4] {
         let refused = refunding().expect(counted_otherwise).await.err();
-        assert!(matches!(refused, Some(Error::Conflict(Conflict::Version { actual: 3, .. }))));
+        std::assert_matches!(refused, Some(Error::Conflict(Conflict::Version { actual: 3, .. })));
     }
     assert_eq!(refunding().expect(3).await?.version, 4);
     Ok(())

@@ -152,5 +152,5 @@ async fn the_correlation_id_reaches_commands_and_passes_through_deadlines() {
 async fn a_process_is_never_rebuilt() {
     let store = memory().await;
     let _presence = running(Start::Now, &store).await;
-    assert!(matches!(store.consumers().rebuild("presence").await, Err(Error::Invalid { .. })));
+    std::assert_matches!(store.consumers().rebuild("presence").await, Err(Error::Invalid { .. }));
 }
