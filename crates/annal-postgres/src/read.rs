@@ -16,6 +16,8 @@ use crate::{
 };
 
 const FETCH_EVENTS: u64 = 1024;
+/// So many events of a term show whether the index should be sifted instead.
+const TRIAL_EVENTS: u64 = 128;
 /// While one in so many events of a term matches, fetching them beats sifting the index.
 const WORTH_FETCHING: usize = 8;
 /// A little over a page, so that one fetch usually shows whether more follows.
@@ -44,7 +46,8 @@ async fn page(client: &Client, schema: &Schema, read: &Read) -> Outcome<Page> {
     let can_sift = sets.iter().any(|sets| sets.len() > 1) && !sets.iter().any(Vec::is_empty);
 
     let (mut page, mut far_end, mut sifts) = (Page::default(), Checkpoint::START, false);
-    let mut rest = Read { limit: read.limit.saturating_add(1), ..read.clone() };
+    let first_events = if can_sift { TRIAL_EVENTS } else { u64::MAX };
+    let mut rest = Read { limit: read.limit.saturating_add(1).min(first_events), ..read.clone() };
     for round in 0_usize.. {
         let wanted = if sifts {
             Wanted::At(sieve::positions(client, schema, &sets, &rest, most_of(&rest)).await?)

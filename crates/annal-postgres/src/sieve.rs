@@ -55,7 +55,12 @@ pub(crate) async fn positions(
         };
         let matches = union(items.iter().map(|sets| intersection(sets.iter().map(of_set))));
         found.extend(matches.keys);
-        (passed, rows) = (matches.known_through, rows * 4);
+        // More rows of a common term are wasted while a rare one leaps far beyond them.
+        let all_known = lists.iter().map(|list| list.known_through).min().unwrap_or(passed);
+        if matches.known_through.abs_diff(all_known) <= all_known.abs_diff(passed) {
+            rows *= 4;
+        }
+        passed = matches.known_through;
     }
     Ok(found.into_iter().take(most).map(i64::abs).collect())
 }

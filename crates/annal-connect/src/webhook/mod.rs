@@ -14,7 +14,7 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::{
     Request, StatusCode,
     body::Body,
-    header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER, USER_AGENT},
+    header::{AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER, USER_AGENT},
     http::response::Parts,
 };
 use parking_lot::Mutex;
@@ -79,9 +79,12 @@ impl Webhook {
         let mut request = Request::post(self.endpoint.url.clone())
             .header(CONTENT_TYPE, HeaderValue::from_static(Outgoing::MEDIA_TYPE))
             .header(USER_AGENT, HeaderValue::from_static("annal"))
-            .header("webhook-signature", self.signer.sign(&id, &timestamp, &message.body))
-            .header("webhook-id", id)
-            .header("webhook-timestamp", timestamp);
+            .header(
+                const { HeaderName::from_static("webhook-signature") },
+                self.signer.sign(&id, &timestamp, &message.body),
+            )
+            .header(const { HeaderName::from_static("webhook-id") }, id)
+            .header(const { HeaderName::from_static("webhook-timestamp") }, timestamp);
         if let Some(authorization) = &self.endpoint.authorization {
             request = request.header(AUTHORIZATION, authorization.clone());
         }
