@@ -59,12 +59,10 @@ pub fn compact(json: &str) -> Vec<u8> {
 /// Adds JSON text to `out`, less its line breaks.
 pub fn put_on_one_line(bytes: &[u8], out: &mut Vec<u8>) {
     // JSON has no raw line break inside a string, and no two tokens that only one keeps apart.
-    let is_break = |byte: &u8| matches!(byte, b'\n' | b'\r');
-    // Without an early exit the search compiles to vector code, and most data has no break.
-    if bytes.iter().fold(false, |any, byte| any | is_break(byte)) {
-        bytes.split(is_break).for_each(|line| out.extend_from_slice(line));
-    } else {
-        out.extend_from_slice(bytes);
+    let mut start = 0;
+    for end in memchr::memchr2_iter(b'\n', b'\r', bytes).chain([bytes.len()]) {
+        out.extend_from_slice(bytes.get(start..end).unwrap_or_default());
+        start = end + 1;
     }
 }
 

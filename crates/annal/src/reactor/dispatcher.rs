@@ -169,7 +169,8 @@ impl Dispatcher<'_> {
     async fn read_page(&mut self) -> Result<(), Failure> {
         let page = self.subscription.read(&self.read).await?;
         self.read.advance(&page);
-        let wanted = page.events.iter().filter(|event| self.courier.recipient.wants(*event));
+        let events = OwnedEvent::each_of(&page.events);
+        let wanted = events.filter(|event| self.courier.recipient.wants(event.get()));
         self.window.admit(wanted, page.through);
         Ok(())
     }

@@ -18,6 +18,7 @@ use super::{
 
 pub(super) const EVENTS: usize = 4096;
 const BYTES: usize = 32 << 20;
+const SPARE_EVENTS: usize = 4;
 /// So many mean that the fault is not in the events, and parking more would not help.
 pub(super) const HOLDS: usize = 10_000;
 
@@ -31,6 +32,8 @@ pub(super) struct Window {
     /// The queued events that no hold accounts for.
     pending: BTreeSet<u64>,
     queues: HashMap<String, VecDeque<OwnedEvent>>,
+    /// The memory of short queues that have emptied. Most lanes last for one event.
+    spare_queues: Vec<(String, VecDeque<OwnedEvent>)>,
     queued_events: usize,
     queued_bytes: usize,
     /// The lanes with events queued and none being handled.
@@ -89,8 +92,9 @@ impl Window {
     }
 
     /// Takes in a page of the subscription, which has looked as far as `through`.
-    pub fn admit<'a>(&mut self, events: impl Iterator<Item = Event<'a>>, through: Checkpoint) {
-        for event in events {
+    pub fn admit(&mut self, events: impl Iterator<Item = OwnedEvent>, through: Checkpoint) {
+        for owned in events {
+            let event = owned.get();
             let position = event.position();
             if position <= self.inherited_through && !self.unread.contains(&position) {
                 continue;
@@ -101,7 +105,7 @@ impl Window {
             };
             if !self.holds.contains_key(&lane) {
                 self.pending.insert(position);
-                self.enqueue(lane, event);
+                self.enqueue(lane, owned);
             }
         }
         self.unread = self.unread.split_off(&(through.position + 1));
@@ -122,21 +126,24 @@ impl Window {
 
     /// Gives a starved lane its next events. With none, it has caught up, and its hold ends.
     pub fn refill<'a>(&mut self, lane: String, events: impl Iterator<Item = Event<'a>>) {
-        events.for_each(|event| self.enqueue(lane.clone(), event));
+        events.for_each(|event| self.enqueue(lane.clone(), event.into()));
         if !self.queues.contains_key(&lane) {
             self.move_hold(&lane, None);
             self.holds.remove(&lane);
         }
     }
 
-    fn enqueue(&mut self, lane: String, event: Event<'_>) {
+    fn enqueue(&mut self, lane: String, event: OwnedEvent) {
         self.queued_events += 1;
-        self.queued_bytes += event.body().len();
-        let queue = self.queues.entry(lane).or_insert_with_key(|lane| {
-            self.ready.push_back(lane.clone());
-            VecDeque::with_capacity(1)
-        });
-        queue.push_back(event.into());
+        self.queued_bytes += event.get().body().len();
+        if let Some(queue) = self.queues.get_mut(&lane) {
+            return queue.push_back(event);
+        }
+        let (mut name, mut queue) = self.spare_queues.pop().unwrap_or_default();
+        name.clone_from(&lane);
+        queue.push_back(event);
+        self.queues.insert(name, queue);
+        self.ready.push_back(lane);
     }
 
     /// The lanes that can be handled now, each with its first events, which stay queued.
@@ -221,7 +228,8 @@ impl Window {
             self.pending.remove(last.insert(event.get().position()));
         }
         if queue.is_empty() {
-            self.queues.remove(lane);
+            let emptied = self.queues.remove_entry(lane);
+            self.spare_queues.extend(emptied.filter(|(_, queue)| queue.capacity() <= SPARE_EVENTS));
         }
         last
     }
