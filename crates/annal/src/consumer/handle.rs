@@ -1,6 +1,6 @@
 //! The application's hold on a running consumer.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use annal_core::{Error, Problem, Result};
 use tokio::{
@@ -23,6 +23,12 @@ const SLOWEST_NUDGE: Duration = Duration::from_millis(50);
 pub struct Consumer {
     shared: Arc<Shared>,
     timeout: Duration,
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Consumer").field("name", &self.name()).finish_non_exhaustive()
+    }
 }
 
 struct Shared {
