@@ -213,7 +213,7 @@ async fn a_backup_beside_a_writer_has_whole_appends_and_the_keys_that_they_need(
     let writer = Store::open(folder.path().join("store")).await.unwrap();
     let reader = Store::open_for(folder.path().join("store"), Access::Read).await.unwrap();
     let writing = tokio::spawn(async move {
-        for number in 0.. {
+        for number in 0..=u64::MAX {
             give_key(&writer, &format!("customer-{number}")).await;
             grow(&writer, 3, 3).await;
         }
