@@ -36,6 +36,16 @@ async fn declare(channel: &Channel, queue: &str, arguments: FieldTable) -> usize
     channel.queue_declare(queue.into(), durable, arguments).await.unwrap().message_count() as usize
 }
 
+/// A broker that will still have this queue after a kill.
+async fn broker_with(queue: &str) -> RabbitMq {
+    let broker = RabbitMq::start("");
+    // It can answer a declaration before the commit is in its files. The next one's sync covers that.
+    for queue in [queue, "unused"] {
+        declare(&channel(&broker).await, queue, FieldTable::default()).await;
+    }
+    broker
+}
+
 async fn bind(channel: &Channel, queue: &str, key: &str) {
     let (options, arguments) = Default::default();
     channel
@@ -79,8 +89,7 @@ async fn send(broker: &RabbitMq, properties: BasicProperties, bodies: Vec<Vec<u8
 #[tokio::test(flavor = "multi_thread")]
 async fn a_relay_survives_the_brokers_death_and_its_own() {
     relay_if_child().await;
-    let mut broker = RabbitMq::start("");
-    declare(&channel(&broker).await, "orders", FieldTable::default()).await;
+    let mut broker = broker_with("orders").await;
     let url = broker.url() + "/?queue=orders";
     relay_survives(&mut broker, &url, drain).await;
 }
@@ -88,7 +97,7 @@ async fn a_relay_survives_the_brokers_death_and_its_own() {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_inbox_survives_the_brokers_death_and_its_own() {
     receive_if_child().await;
-    let mut broker = RabbitMq::start("");
+    let mut broker = broker_with("invoices").await;
     let url = broker.url() + "?queue=invoices";
     inbox_survives(&mut broker, &url, async |broker, bodies| {
         send(broker, BasicProperties::default(), bodies).await;
