@@ -31,7 +31,9 @@ class Access(Served):
         self.assertEqual(len(self.client.get_stream("order-1", resolve_links=True)), 1)
         self.assertEqual(shop.get_stream("order-1", resolve_links=True), ())
         self.assertEqual(shop.list_subscriptions(), [])
+        self.assertEqual(list(shop.read_index("et-Noted")), [])
         for refused in (
+            lambda: list(shop.read_index("ce-wage")),
             *(
                 lambda it=it: shop.get_stream(it)
                 for it in ("wage-1", "$$wage-1", "$ce-wage", "$et-Noted")

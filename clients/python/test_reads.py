@@ -23,6 +23,22 @@ class Reads(Served):
         with self.assertRaisesRegex(errors.KurrentDBClientError, "regular expression"):
             list(read(filter_include="[ab]*a[ab]{40}c"))
 
+    def test_an_index_gives_one_whole_category_or_type(self):
+        for stream in ("user-1", "users-1", "user", "us.r-1"):
+            self.append(stream, [event("Met"), event("Met.again")])
+
+        def positions(name, **options):
+            return [it.commit_position for it in self.client.read_index(name, **options)]
+
+        self.assertEqual(positions("ce-user"), [1, 2, 5, 6])
+        self.assertEqual(positions("ce-us.r"), [7, 8])
+        self.assertEqual(positions("et-Met", commit_position=3, limit=2), [3, 5])
+        self.assertEqual(positions("et-Me"), [])
+        self.assertRaisesRegex(errors.GrpcError, "idx-ce-CATEGORY", positions, "user-mine")
+        followed = self.watch(self.client.subscribe_to_index, "et-Met", commit_position=5)
+        self.append("user-2", [event("Met.again"), event("Met")])
+        self.assertEqual([it.commit_position for it in take(followed, 2)], [7, 10])
+
     def test_a_position_from_another_store_is_refused(self):
         with self.assertRaisesRegex(errors.InvalidCommitPositionError, "past the log's end"):
             next(self.watch(self.client.subscribe_to_all, commit_position=987_654))

@@ -11,10 +11,13 @@ use regex_automata::{
     dfa::{Automaton, StartKind, dense, sparse},
     nfa::thompson,
 };
-use regex_syntax::ast::{Ast, parse::Parser};
+use regex_syntax::{
+    ast::{Ast, parse::Parser},
+    escape,
+};
 use serde::{Deserialize, Serialize};
 
-use super::{render, wire};
+use super::{render, source::Source, wire};
 
 const EXPRESSION_BYTES: usize = 16 << 10;
 const AUTOMATON_BYTES: usize = 2 << 20;
@@ -39,10 +42,21 @@ impl Wanted {
             filter.stream.or(filter.event_type).ok_or_else(missing)?;
         let size_bytes = regex.len() + prefixes.iter().map(|it| it.len() + 1).sum::<usize>();
         limits::check("filter", size_bytes, EXPRESSION_BYTES, "bytes")?;
-        if is_on_streams && prefixes.iter().any(|prefix| prefix.starts_with("$idx-")) {
-            return Err(Error::invalid("filter", "there are no $idx- indexes; read $ce- or $et-"));
+        let wanted = Self { is_on_streams, regex, prefixes };
+        wanted.index().map(|_| wanted)
+    }
+
+    /// The category or type that it names as a secondary index, which is done by a stream prefix.
+    fn index(&self) -> Result<Option<Source>> {
+        let mut names = self.prefixes.iter().filter_map(|prefix| prefix.strip_prefix("$idx-"));
+        let Some(name) = names.next().filter(|_| self.is_on_streams) else { return Ok(None) };
+        let is_alone = self.prefixes.len() == 1 && self.regex.is_empty();
+        match Source::named(&format!("${name}")) {
+            source @ (Source::Category(_) | Source::Type(_)) if is_alone => Ok(Some(source)),
+            _ => {
+                Err(Error::invalid("filter", "an index is $idx-ce-CATEGORY or $idx-et-TYPE, alone"))
+            }
         }
-        Ok(Self { is_on_streams, regex, prefixes })
     }
 
     /// Clients send the same few with every call, so they are kept.
@@ -63,12 +77,20 @@ pub(super) struct Filter {
     is_on_streams: bool,
     required: Matcher,
     excluded: Option<Matcher>,
+    /// Where the store's index has just the events that it admits.
+    pub index: Option<Source>,
 }
 
 impl Filter {
-    fn new(Wanted { is_on_streams, regex, prefixes }: Wanted) -> Result<Self> {
-        let (required, excluded) = if regex.is_empty() {
-            let prefixes = Vec::from_iter(prefixes.iter().map(|it| regex_syntax::escape(it)));
+    fn new(wanted: Wanted) -> Result<Self> {
+        let (index, Wanted { is_on_streams, regex, prefixes }) = (wanted.index()?, wanted);
+        let is_on_streams = is_on_streams && !matches!(index, Some(Source::Type(_)));
+        let (required, excluded) = if let Some(Source::Category(name)) = &index {
+            (format!("^{}(?:-|$)", escape(name)), None)
+        } else if let Some(Source::Type(name)) = &index {
+            (format!("^{}$", escape(name)), None)
+        } else if regex.is_empty() {
+            let prefixes = Vec::from_iter(prefixes.iter().map(|it| escape(it)));
             (format!("^(?:{})", prefixes.join("|")), None)
         } else if let Some(rest) = regex.strip_prefix(UNLESS) {
             let (excluded, required) = split_after_group(&format!("(?:{rest}"))?;
@@ -77,7 +99,7 @@ impl Filter {
             (regex, None)
         };
         let excluded = excluded.as_deref().map(Matcher::new).transpose()?;
-        Ok(Self { is_on_streams, required: Matcher::new(&required)?, excluded })
+        Ok(Self { is_on_streams, required: Matcher::new(&required)?, excluded, index })
     }
 
     pub fn admits(&self, event: Event<'_>) -> bool {

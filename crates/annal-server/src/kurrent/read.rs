@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use annal::{Batch, Event};
+use annal::{Batch, Event, Query};
 use axum::{body::Body, response::Response};
 
 use super::{
@@ -18,7 +18,7 @@ use super::{
     values::{self, END},
     wire::{self, ReadReply},
 };
-use crate::{Caller, Feed, Need, Right, Route, Span};
+use crate::{Caller, Feed, Need, Outcome, Right, Route, Span};
 
 const BACKWARDS: i32 = 1;
 /// How many events a filter's window is, unless the client says.
@@ -117,6 +117,18 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
+    /// What the caller asks the store for.
+    pub fn query(&self) -> Outcome<Query> {
+        let Renderer { caller, source, .. } = &self.renderer;
+        match self.filter.as_ref().and_then(|filter| filter.index.as_ref()) {
+            // Unlike `$et-`, this numbers nothing, so a token may have its own categories' share.
+            Some(Source::Type(name)) => {
+                caller.narrow(Query::from(Query::types([name])).with_system())
+            }
+            index => index.unwrap_or(source).query(caller),
+        }
+    }
+
     /// The next piece of a feed that does not wait for new events.
     pub async fn fetch(&self, feed: &mut Feed) -> Answer<Option<Batch>> {
         if self.renderer.source == Source::Streams {
@@ -154,7 +166,7 @@ impl Cursor {
     /// Moves to `origin`, and gives what lies ahead.
     async fn span(&mut self, origin: Origin) -> Answer<Span> {
         let Renderer { caller, source, .. } = &self.renderer;
-        let mut span = Span { backwards: self.is_backwards, ..Span::new(source.query(caller)?) };
+        let mut span = Span { backwards: self.is_backwards, ..Span::new(self.query()?) };
         if *source == Source::All {
             let position = origin.unwrap_or(0);
             if self.is_backwards {

@@ -27,7 +27,7 @@ pub(super) async fn begin(
     checkpoint_events: Option<u64>,
 ) -> Answer<Response> {
     let (caller, source) = (cursor.renderer.caller.clone(), cursor.renderer.source.clone());
-    let mut span = Span::new(source.query(&caller)?);
+    let mut span = Span::new(cursor.query()?);
     if source == Source::All {
         let head = caller.head().await?.position;
         span.after = match origin.unwrap_or(0) {
